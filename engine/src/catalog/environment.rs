@@ -1,0 +1,119 @@
+//! Global Forest Watch's data environment: a JSON list of layers.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use quadrat_raster::lake::{TILE_ID, TileScheme, TileSet};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::calc::{Calc, Decoding};
+use super::meanings::{Meanings, RasterTable};
+use super::{Definition, Origin, Storage};
+use crate::error::refuse;
+use crate::{Error, Result, text};
+
+/// Layer definitions. Callers send every layer that they have, so one is checked only when it is used.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    layers: Vec<Value>,
+    /// Of two layers with one name, the first counts.
+    positions: HashMap<String, usize>,
+}
+
+#[derive(Deserialize)]
+struct Fields {
+    raster_table: Option<RasterTable>,
+    decode_expression: Option<String>,
+    source_uri: Option<String>,
+    grid: Option<String>,
+    tile_scheme: Option<String>,
+    source_layer: Option<String>,
+    calc: Option<String>,
+}
+
+impl Environment {
+    /// Reads a list of layers.
+    ///
+    /// # Errors
+    /// If the document is not a list.
+    pub fn new(document: Value) -> Result<Self> {
+        let Value::Array(layers) = document else { refuse!("The environment must be a list of layers") };
+        let names =
+            layers.iter().enumerate().rev().filter_map(|(index, layer)| Some((layer["name"].as_str()?.into(), index)));
+        Ok(Self { positions: names.collect(), layers })
+    }
+
+    /// Reads a JSON file. A relative `source_uri` in it is relative to the file.
+    ///
+    /// # Errors
+    /// If the file cannot be read or is not a list.
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let bytes = std::fs::read(path).map_err(|error| Error::Request(error.to_string()))?;
+            Self::new(serde_json::from_str(&text::decode(&bytes)?).map_err(|error| Error::Request(error.to_string()))?)
+        };
+        let mut environment = read().map_err(|error| Error::Request(format!("{}: {error}", path.display())))?;
+        let folder = path.parent().unwrap_or(path);
+        for address in environment.layers.iter_mut().filter_map(|layer| layer.get_mut("source_uri")) {
+            if let Some(relative) = address.as_str().filter(|address| !address.is_empty() && !address.contains("://")) {
+                *address = folder.join(relative).to_string_lossy().into();
+            }
+        }
+        Ok(environment)
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.layers.iter().filter_map(|layer| layer["name"].as_str())
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
+    /// Checks a layer. `source` gives the layer that a derived one stands on.
+    pub(super) fn definition(
+        &self,
+        name: &str,
+        source: impl FnOnce(&str) -> Result<Definition, String>,
+    ) -> Result<Option<Definition>, String> {
+        let Some(layer) = self.positions.get(name).map(|&index| &self.layers[index]) else { return Ok(None) };
+        let fields = Fields::deserialize(layer).map_err(|error| error.to_string())?;
+        let nodata = match layer.get("no_data") {
+            None => Some(0.0),
+            Some(Value::Null) => None,
+            Some(code) => {
+                let number = code.as_f64().or_else(|| code.as_str()?.trim().parse().ok());
+                Some(number.ok_or_else(|| format!("its no_data, {code}, is not a number, \"nan\" or null"))?)
+            }
+        };
+        let given = |field: &Option<String>| field.clone().filter(|text| !text.trim().is_empty());
+        let origin = match (given(&fields.source_uri), given(&fields.source_layer), given(&fields.calc)) {
+            (Some(address), ..) => Origin::Stored(Storage::Tiles(tile_set(address, &fields)?)),
+            (None, Some(layer), Some(calc)) => Origin::Derived(Box::new(source(&layer)?), Calc::parse(&calc)?),
+            _ => return Err("it needs a source_uri, or a source_layer and a calc".into()),
+        };
+        let meanings = fields.raster_table.map(|table| Meanings::new(name, table, nodata)).transpose()?.flatten();
+        let decoding = match (meanings, given(&fields.decode_expression)) {
+            (Some(meanings), _) => Decoding::Table(Arc::new(meanings)),
+            (None, Some(expression)) => Decoding::parse(&expression)?,
+            (None, None) => Decoding::None,
+        };
+        Ok(Some(Definition { name: name.into(), origin, nodata, decoding }))
+    }
+}
+
+fn tile_set(address: String, fields: &Fields) -> Result<TileSet, String> {
+    if !address.contains(TILE_ID) {
+        return Err(format!("its source_uri does not hold {TILE_ID}"));
+    }
+    let grid =
+        fields.grid.as_deref().map(str::parse).transpose().map_err(|error| format!("{error}"))?.unwrap_or_default();
+    let scheme = match fields.tile_scheme.as_deref() {
+        None | Some("nw") => TileScheme::Corner,
+        Some("nwse") => TileScheme::Bounds,
+        Some(other) => return Err(format!("its tile_scheme, {other}, is neither nw nor nwse")),
+    };
+    Ok(TileSet { address, grid, scheme })
+}

@@ -1,0 +1,61 @@
+//! The SQL functions that DataFusion lacks, and the way to those that it has.
+
+mod h3;
+mod histogram;
+mod lookup;
+mod nodata;
+mod numpy;
+mod pooled;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+
+pub use self::histogram::HistogramStatistic;
+pub use self::lookup::Lookup;
+pub use self::nodata::without_nodata;
+pub use self::numpy::Numpy;
+pub use self::pooled::pooled_deviations;
+use crate::text;
+
+// Building DataFusion's functions takes longer than a small query, so each list waits until a query needs it.
+pub static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
+    LazyLock::new(|| [vec![Arc::new(h3::H3::udf())], SessionStateDefaults::default_scalar_functions()].concat());
+pub static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
+    LazyLock::new(|| [HistogramStatistic::all(), SessionStateDefaults::default_aggregate_functions()].concat());
+pub static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(SessionStateDefaults::default_window_functions);
+
+pub fn scalar(name: &str) -> Option<Arc<ScalarUDF>> {
+    SCALARS.iter().find(|function| answers_to(name, function.name(), function.aliases())).cloned()
+}
+
+pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+    let name = match name {
+        "variance" => "var_samp",
+        "stdev" => "stddev",
+        other => other,
+    };
+    AGGREGATES.iter().find(|function| answers_to(name, function.name(), function.aliases())).cloned()
+}
+
+pub fn window(name: &str) -> Option<Arc<WindowUDF>> {
+    WINDOWS.iter().find(|function| answers_to(name, function.name(), function.aliases())).cloned()
+}
+
+/// If no function has this name, a suggestion of one that is near, which may be empty.
+pub fn unknown(name: &str) -> Option<String> {
+    let names = AGGREGATES.iter().map(|function| function.name()).chain(SCALARS.iter().map(|function| function.name()));
+    (scalar(name).is_none() && aggregate(name).is_none() && window(name).is_none())
+        .then(|| text::suggestion(name, names.chain(["isoweek"])))
+}
+
+/// Whether this is one of the functions that layers are made of, which SQL cannot name.
+pub fn is_internal(function: &ScalarUDF) -> bool {
+    let function = function.inner();
+    function.is::<Lookup>() || function.is::<nodata::WithoutNodata>() || function.is::<numpy::Function>()
+}
+
+fn answers_to(wanted: &str, name: &str, aliases: &[String]) -> bool {
+    name == wanted || aliases.iter().any(|alias| alias == wanted)
+}

@@ -1,0 +1,62 @@
+//! `without_nodata(x, code)`: `x` in a wide type, or NULL where it is `code` or NaN.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, make_array};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+};
+use quadrat_raster::kernel::has_data;
+
+use crate::catalog::whole_type;
+
+pub fn without_nodata(value: Expr, nodata: Option<f64>) -> Expr {
+    static FUNCTION: LazyLock<ScalarUDF> =
+        LazyLock::new(|| WithoutNodata(Signature::any(2, Volatility::Immutable)).into());
+    FUNCTION.call(vec![value, lit(nodata.unwrap_or(f64::NAN))])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct WithoutNodata(Signature);
+
+impl ScalarUDFImpl for WithoutNodata {
+    fn name(&self) -> &str {
+        "without_nodata"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        let bits = if arguments[0] == DataType::UInt64 { 64 } else { 63 };
+        Ok(whole_type(bits).filter(|_| arguments[0].is_integer()).unwrap_or(DataType::Float64))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let nodata = match &call.args[1] {
+            ColumnarValue::Scalar(ScalarValue::Float64(Some(code))) => *code,
+            _ => f64::NAN,
+        };
+        let values = call.args[0].to_array(call.number_rows)?;
+        let valid = NullBuffer::union(values.nulls(), Some(&NullBuffer::new(has_data(&values, nodata))));
+        let valid = valid.filter(|valid| valid.null_count() > 0);
+        // Adding zero turns -0 into 0, which Arrow would otherwise sort and group apart from it.
+        let wide: ArrayRef = match values.data_type() {
+            DataType::Float32 => {
+                let wide = values.as_primitive::<Float32Type>().values().iter().map(|&value| f64::from(value) + 0.0);
+                Arc::new(Float64Array::new(wide.collect::<Vec<_>>().into(), valid))
+            }
+            DataType::Float64 => {
+                let wide = values.as_primitive::<Float64Type>().values().iter().map(|&value| value + 0.0);
+                Arc::new(Float64Array::new(wide.collect::<Vec<_>>().into(), valid))
+            }
+            _ => make_array(cast(&values, call.return_type())?.into_data().into_builder().nulls(valid).build()?),
+        };
+        Ok(ColumnarValue::Array(wide))
+    }
+}

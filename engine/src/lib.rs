@@ -1,0 +1,25 @@
+//! Raster SQL on DataFusion.
+//!
+//! A [`Catalog`] names the layers, and [`Zones`] says where to look. [`Query::plan`] turns SQL over them into a
+//! DataFusion plan on a [`RasterTable`], and [`output`] writes its rows. [`invoke`] does all that for one event of
+//! Global Forest Watch's contract.
+
+pub mod catalog;
+mod dialect;
+mod error;
+mod functions;
+pub mod invoke;
+pub mod output;
+mod query;
+mod rules;
+pub mod runtime;
+mod session;
+mod table;
+pub mod text;
+pub mod zones;
+
+pub use catalog::Catalog;
+pub use error::{Error, Result};
+pub use query::{Answer, Options, Query};
+pub use table::{Progress, RasterTable};
+pub use zones::Zones;

@@ -1,0 +1,121 @@
+//! The values of a result, in the few types that text formats tell apart.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use chrono::Datelike;
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch,
+    StringArray,
+};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::Result;
+use crate::catalog::{Meaning, Meanings};
+use crate::query::About;
+
+#[derive(Clone, Copy)]
+pub enum Cell<'a> {
+    /// Also NaN and infinity.
+    Null,
+    Boolean(bool),
+    Whole(i128),
+    Real(f64),
+    Date(chrono::NaiveDate),
+    Text(&'a str),
+}
+
+impl Cell<'_> {
+    /// Appends the plain text of the value. A whole number has no fraction, and no other is rounded.
+    pub fn write_to(self, out: &mut Vec<u8>) {
+        // Writing to a vector cannot fail.
+        let _ = match self {
+            Self::Null => Ok(()),
+            Self::Boolean(truth) => write!(out, "{truth}"),
+            Self::Whole(number) => match i64::try_from(number) {
+                Ok(number) => serde_json::to_writer(out, &number).map_err(Into::into),
+                Err(_) => write!(out, "{number}"),
+            },
+            Self::Real(number) if number.abs() < 1e18 && number == (number as i64) as f64 => {
+                return Self::Whole(number as i64 as i128).write_to(out);
+            }
+            Self::Real(number) if number.abs() >= 1e18 => write!(out, "{number:.0}"),
+            Self::Real(number) => serde_json::to_writer(out, &number).map_err(Into::into),
+            Self::Date(date) if let year @ 0..=9999 = date.year() as u32 => {
+                let digit = |number: u32, unit: u32| b'0' + (number / unit % 10) as u8;
+                let (month, day) = (date.month(), date.day());
+                out.extend([1000, 100, 10, 1].map(|unit| digit(year, unit)));
+                out.write_all(&[b'-', digit(month, 10), digit(month, 1), b'-', digit(day, 10), digit(day, 1)])
+            }
+            Self::Date(date) => write!(out, "{date}"),
+            Self::Text(text) => out.write_all(text.as_bytes()),
+        };
+    }
+}
+
+pub enum Cells {
+    Boolean(BooleanArray),
+    Whole(Int64Array),
+    Wide(Decimal128Array),
+    Real(Float64Array),
+    Date(Date32Array),
+    /// With the meanings that the text stands for, if they are of several types.
+    Text(StringArray, Option<Arc<Meanings>>),
+}
+
+impl Cells {
+    pub fn of_batch(about: &About, batch: &RecordBatch) -> Result<Vec<Self>> {
+        let names = about.schema.fields().iter().map(|field| field.name());
+        batch
+            .columns()
+            .iter()
+            .zip(names)
+            .map(|(array, name)| Self::new(array, about.mixed_meanings.get(name).cloned()))
+            .collect()
+    }
+
+    pub fn new(array: &ArrayRef, meanings: Option<Arc<Meanings>>) -> Result<Self> {
+        Ok(match array.data_type() {
+            DataType::Boolean => Self::Boolean(array.as_boolean().clone()),
+            DataType::Date32 => Self::Date(array.as_primitive().clone()),
+            DataType::Utf8 => Self::Text(array.as_string().clone(), meanings),
+            DataType::UInt64 | DataType::Decimal128(_, 0) => {
+                Self::Wide(cast(array, &DataType::Decimal128(38, 0))?.as_primitive().clone())
+            }
+            whole if whole.is_integer() => Self::Whole(cast(array, &DataType::Int64)?.as_primitive().clone()),
+            real if real.is_numeric() => Self::Real(cast(array, &DataType::Float64)?.as_primitive().clone()),
+            _ => {
+                let (formatter, valid) =
+                    (ArrayFormatter::try_new(array, &FormatOptions::new())?, array.logical_nulls());
+                let text = |row| {
+                    valid.as_ref().is_none_or(|valid| valid.is_valid(row)).then(|| formatter.value(row).to_string())
+                };
+                Self::Text((0..array.len()).map(text).collect(), meanings)
+            }
+        })
+    }
+
+    pub fn get(&self, row: usize) -> Cell<'_> {
+        match self {
+            Self::Boolean(array) if array.is_valid(row) => Cell::Boolean(array.value(row)),
+            Self::Whole(array) if array.is_valid(row) => Cell::Whole(array.value(row).into()),
+            Self::Wide(array) if array.is_valid(row) => Cell::Whole(array.value(row)),
+            Self::Real(array) if array.is_valid(row) && array.value(row).is_finite() => Cell::Real(array.value(row)),
+            Self::Date(array) if array.is_valid(row) => {
+                chrono::NaiveDate::from_epoch_days(array.value(row)).map_or(Cell::Null, Cell::Date)
+            }
+            Self::Text(array, meanings) if array.is_valid(row) => {
+                let text = array.value(row);
+                match meanings.as_ref().and_then(|meanings| Some(&meanings.ranked[meanings.rank_of(text)?])) {
+                    Some(Meaning::Boolean(truth)) => Cell::Boolean(*truth),
+                    Some(Meaning::Whole(number)) => Cell::Whole((*number).into()),
+                    Some(Meaning::Real(number)) => Cell::Real(*number),
+                    Some(Meaning::Text(_)) | None => Cell::Text(text),
+                }
+            }
+            _ => Cell::Null,
+        }
+    }
+}

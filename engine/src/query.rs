@@ -1,0 +1,146 @@
+//! A query, from its SQL to a stream of rows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{filter_record_batch, take_record_batch};
+use datafusion::arrow::datatypes::{Schema, SchemaRef, UInt32Type};
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use crate::catalog::Meanings;
+use crate::dialect::{Planned, Statement};
+use crate::error::refuse;
+use crate::rules::per_zone;
+use crate::zones::Failure;
+use crate::{Catalog, Error, Progress, RasterTable, Result, Zones, session};
+
+/// How a query runs. No option changes its answer.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Aggregates pixel rows instead of tallies. It is the slow path that the fast one is tested against.
+    pub plain: bool,
+    /// Told how far the scan is.
+    pub progress: Option<Progress>,
+}
+
+/// A query that has been judged and planned. No pixel has been read.
+pub struct Query {
+    session: SessionState,
+    plan: Arc<dyn ExecutionPlan>,
+    about: About,
+}
+
+/// What is known of a result beside its rows.
+pub(crate) struct About {
+    pub schema: SchemaRef,
+    pub zones: Zones,
+    pub catalog: Arc<Catalog>,
+    pub mixed_meanings: HashMap<String, Arc<Meanings>>,
+    pub point_columns: Option<[String; 2]>,
+    table: RasterTable,
+}
+
+/// Rows of the result. For a list, they start with each feature's id and kept properties.
+pub(crate) struct Rows {
+    pub batch: RecordBatch,
+    /// For a list, each row's zone.
+    pub zones: Option<UInt32Array>,
+}
+
+/// A running query. Dropping it stops the work.
+pub struct Answer {
+    pub(crate) about: Arc<About>,
+    pub(crate) rows: BoxStream<'static, Result<Rows>>,
+}
+
+impl Query {
+    /// Checks SQL against a catalog, opens the tiles under the zones, and plans.
+    ///
+    /// # Errors
+    /// [`Error::Request`] if the SQL or the zones are wrong, and others if a layer is.
+    pub async fn plan(sql: &str, catalog: &Arc<Catalog>, zones: Zones, options: Options) -> Result<Self> {
+        let statement = Statement::parse(sql, catalog)?;
+        let table = RasterTable::open(catalog, &statement.names, &zones, options.progress).await?;
+        let session = session::new(!options.plain);
+        let Planned { mut plan, mixed_meanings, point_columns } = statement.plan(&table, session.config_options())?;
+        let labels = zones.labels().map_or(Vec::new(), |labels| labels.schema().fields().to_vec());
+        let names = labels.iter().chain(plan.schema().fields()).map(|field| field.name());
+        if let Some(name) = names.duplicates().next() {
+            refuse!("Two columns are named {name}; give one an alias");
+        }
+        if zones.is_list() {
+            plan = per_zone(&plan, table.zone_count()).map_err(Error::of_planning)?;
+        }
+        let plan = session.create_physical_plan(&plan).await.map_err(Error::of_planning)?;
+        let fields = plan.schema().fields().iter().skip(usize::from(zones.is_list())).cloned().collect_vec();
+        let schema = Arc::new(Schema::new([labels, fields].concat()));
+        Ok(Self {
+            session,
+            plan,
+            about: About { schema, zones, catalog: Arc::clone(catalog), mixed_meanings, point_columns, table },
+        })
+    }
+
+    /// The physical plan, as an indented tree.
+    pub fn explain(&self) -> String {
+        displayable(self.plan.as_ref()).indent(false).to_string()
+    }
+
+    /// Starts the query.
+    ///
+    /// # Errors
+    /// If DataFusion cannot start its plan.
+    pub fn execute(self) -> Result<Answer> {
+        let batches = execute_stream(self.plan, self.session.task_ctx())?;
+        let about = Arc::new(self.about);
+        let labeller = Arc::clone(&about);
+        Ok(Answer { about, rows: batches.map(move |batch| labeller.label(batch?)).boxed() })
+    }
+}
+
+impl About {
+    /// A list's rows are sorted by zone, so its scan is over and every failure is known before the first comes.
+    fn label(&self, batch: RecordBatch) -> Result<Rows> {
+        let Some((labels, failures)) = self.zones.labels().zip(self.table.failures()) else {
+            return Ok(Rows { batch, zones: None });
+        };
+        let zones_of = |batch: &RecordBatch| batch.column(0).as_primitive::<UInt32Type>().clone();
+        let batch = filter_record_batch(
+            &batch,
+            &BooleanArray::from_unary(&zones_of(&batch), |zone| !failures.contains_key(&zone)),
+        )?;
+        let zones = zones_of(&batch);
+        let columns = [take_record_batch(labels, &zones)?.columns(), &batch.columns()[1..]].concat();
+        Ok(Rows { batch: RecordBatch::try_new(Arc::clone(&self.schema), columns)?, zones: Some(zones) })
+    }
+
+    pub fn failures(&self) -> Vec<Failure> {
+        self.table.failures().map_or(Vec::new(), |failures| {
+            failures.iter().map(|(&zone, detail)| self.zones.failure(zone, detail)).collect()
+        })
+    }
+
+    pub fn zone_count(&self) -> usize {
+        self.table.zone_count()
+    }
+}
+
+impl Answer {
+    /// The columns of the result.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.about.schema)
+    }
+
+    /// All the rows, and the features of a list that have none because they failed.
+    ///
+    /// # Errors
+    /// If the query fails as a whole.
+    pub async fn collect(self) -> Result<(Vec<RecordBatch>, Vec<Failure>)> {
+        Ok((self.rows.map_ok(|rows| rows.batch).try_collect().await?, self.about.failures()))
+    }
+}

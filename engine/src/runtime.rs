@@ -1,0 +1,37 @@
+//! The threads that a program gives the engine.
+
+use std::num::NonZeroUsize;
+
+use crate::{Error, Result};
+
+/// Plans are trees that are walked by recursion, and 64 KiB of SQL can nest deeply. Only the pages of a stack that
+/// are touched take memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Runs a program's main task, with `threads` workers (by default one for each core) and a thread for I/O.
+///
+/// # Errors
+/// If threads cannot be started, or this was called before.
+pub fn run<F: Future<Output: Send>>(
+    threads: Option<NonZeroUsize>,
+    main: impl FnOnce() -> F + Send,
+) -> Result<F::Output> {
+    let failed = |error: &dyn std::error::Error| Error::Other(format!("cannot start threads: {error}"));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).stack_size(STACK_BYTES / 8);
+    pool.build_global().map_err(|error| failed(&error))?;
+    let io_threads = rayon::current_num_threads().div_ceil(4);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(io_threads)
+        .thread_stack_size(STACK_BYTES / 8)
+        .enable_all()
+        .build()
+        .map_err(|error| failed(&error))?;
+    let output = std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || runtime.block_on(main()));
+        Ok(thread.map_err(|error| failed(&error))?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    // Reads that a finished query left in flight are not worth waiting for.
+    runtime.shutdown_background();
+    output
+}

@@ -1,0 +1,24 @@
+//! The DataFusion session in which a query runs. It has no tables, files or functions of its own to reach.
+
+use std::sync::Arc;
+
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::optimizer::Analyzer;
+use datafusion::prelude::SessionConfig;
+
+use crate::rules::TallyPixels;
+
+pub fn new(tallies: bool) -> SessionState {
+    // The scan is parallel within its one partition. Above it, one partition keeps the order of additions fixed.
+    let mut config = SessionConfig::new().with_target_partitions(1).with_create_default_catalog_and_schema(false);
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.enable_subquery_sort_elimination = false;
+    options.sql_parser.parse_float_as_decimal = false;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    let mut rules = Analyzer::new().rules;
+    if tallies {
+        rules.push(Arc::new(TallyPixels));
+    }
+    SessionStateBuilder::new().with_config(config).with_analyzer_rules(rules).build()
+}

@@ -1,0 +1,162 @@
+//! An expression that the scan's workers evaluate, by table lookup where it reads one small layer.
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_plan::PhysicalExpr;
+use itertools::Itertools;
+use quadrat_raster::kernel::{CodeSet, Codes, Mask, all_codes};
+
+use super::rows::Rows;
+use super::{PixelColumn, RasterTable};
+
+#[derive(Debug)]
+pub struct Formula {
+    expr: Arc<dyn PhysicalExpr>,
+    /// The columns that it reads.
+    pub columns: Vec<PixelColumn>,
+    schema: SchemaRef,
+    /// If it reads one small layer: its results for codes of 8 bits, of 9, and so on, each made when first needed.
+    /// There is no table if some code makes the expression fail, since the raster may not hold that code.
+    tables: Option<Box<[OnceLock<Option<Table>>; 9]>>,
+}
+
+#[derive(Debug)]
+struct Table {
+    results: ArrayRef,
+    /// The codes whose result is not NULL.
+    valid: CodeSet,
+    /// The codes whose result is true, if results are booleans.
+    true_codes: Option<CodeSet>,
+    of_null: ArrayRef,
+}
+
+impl Formula {
+    pub fn new(table: &RasterTable, session: &dyn Session, expr: &Expr) -> Result<Self> {
+        let names = expr.column_refs().into_iter().map(|column| &column.name);
+        let indices: Vec<_> = names.unique().sorted().map(|name| table.0.schema.index_of(name)).try_collect()?;
+        let schema = Arc::new(table.0.schema.project(&indices)?);
+        let logical_schema = DFSchema::try_from(Arc::clone(&schema))?;
+        let mut expr = unnormalize_col(expr.clone());
+        // Some of DataFusion's functions, such as `coalesce`, run only once they are simplified.
+        if expr.exists(|expr| {
+            Ok(matches!(expr, Expr::ScalarFunction(call) if !crate::functions::is_internal(&call.func)))
+        })? {
+            let context = SimplifyContext::builder()
+                .with_schema(Arc::new(logical_schema.clone()))
+                .with_query_execution_start_time(session.execution_props().query_execution_start_time);
+            expr = ExprSimplifier::new(context.build()).simplify(expr)?;
+        }
+        let columns = indices.iter().map(|&index| table.0.columns[index]).collect_vec();
+        let tables = matches!(columns[..], [only] if table.is_small(only)).then(Default::default);
+        Ok(Self { expr: session.create_physical_expr(expr, &logical_schema)?, columns, schema, tables })
+    }
+
+    /// The layer, if the formula reads one and nothing else.
+    pub fn only_layer(&self) -> Option<usize> {
+        match self.columns[..] {
+            [PixelColumn::Layer(layer)] => Some(layer),
+            _ => None,
+        }
+    }
+
+    pub fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
+        let columns: Vec<_> = self.columns.iter().map(|&column| rows.column(column)).try_collect()?;
+        if self.expr.downcast_ref::<datafusion::physical_expr::expressions::Column>().is_none()
+            && let [column] = &columns[..]
+            && let Some((codes, table)) = self.table_for(column)
+            && (column.null_count() == 0 || table.of_null.is_null(0))
+        {
+            return Ok(match &table.true_codes {
+                Some(true_codes) => {
+                    let valid = table.results.nulls().map(|_| NullBuffer::new(table.valid.test(&codes)));
+                    Arc::new(BooleanArray::new(
+                        true_codes.test(&codes),
+                        NullBuffer::union(valid.as_ref(), column.nulls()),
+                    ))
+                }
+                None if table.results.data_type().primitive_width().is_some_and(|width| width <= 8) => {
+                    codes.look_up(&table.results, &table.valid, column.nulls())
+                }
+                None => take(&table.results, &codes.indices(column.nulls()), None)?,
+            });
+        }
+        self.compute(columns, rows.len())
+    }
+
+    /// The rows in which a condition is true.
+    pub fn holds(&self, rows: &Rows) -> Result<BooleanBuffer> {
+        Ok(true_bits(&self.evaluate(rows)?))
+    }
+
+    /// Whether a condition on one layer is true of the one value in `value`.
+    pub fn holds_for(&self, value: &ArrayRef) -> Result<bool> {
+        Ok(true_bits(&self.compute(vec![Arc::clone(value)], 1)?).value(0))
+    }
+
+    /// Keeps in `mask` the pixels of a whole window at which a condition on one small layer is true.
+    pub fn filter(&self, pixels: &ArrayRef, mask: &mut Mask) -> Result<()> {
+        let Some((codes, Table { true_codes: Some(true_codes), of_null, .. })) = self.table_for(pixels) else {
+            mask.intersect(&Mask::from_bits(&true_bits(&self.compute(vec![Arc::clone(pixels)], pixels.len())?)));
+            return Ok(());
+        };
+        let Some(valid) = pixels.nulls().map(|valid| Mask::from_bits(valid.inner())) else {
+            true_codes.filter(&codes, mask);
+            return Ok(());
+        };
+        let mut nulls = mask.clone();
+        nulls.subtract(&valid);
+        mask.intersect(&valid);
+        true_codes.filter(&codes, mask);
+        if true_bits(of_null).value(0) {
+            mask.unite(&nulls);
+        }
+        Ok(())
+    }
+
+    fn table_for(&self, column: &ArrayRef) -> Option<(Codes, &Table)> {
+        let tables = self.tables.as_ref()?;
+        let (codes, data_type) = (Codes::new(column), column.data_type());
+        let bits = codes.used_bits();
+        let table = tables[bits as usize - 8].get_or_init(|| {
+            let results = self.compute(vec![all_codes(data_type, 1 << bits)], 1 << bits).ok()?;
+            let valid =
+                results.logical_nulls().map_or_else(|| BooleanBuffer::new_set(results.len()), NullBuffer::into_inner);
+            Some(Table {
+                valid: CodeSet::new(&valid),
+                true_codes: (*results.data_type() == DataType::Boolean).then(|| CodeSet::new(&true_bits(&results))),
+                of_null: self.compute(vec![new_null_array(data_type, 1)], 1).ok()?,
+                results,
+            })
+        });
+        Some((codes, table.as_ref()?))
+    }
+
+    fn compute(&self, columns: Vec<ArrayRef>, length: usize) -> Result<ArrayRef> {
+        let options = RecordBatchOptions::new().with_row_count(Some(length));
+        self.expr
+            .evaluate(&RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)?
+            .into_array(length)
+    }
+}
+
+/// An untyped NULL is not true either.
+pub fn true_bits(verdicts: &ArrayRef) -> BooleanBuffer {
+    match verdicts.as_boolean_opt().map(|verdicts| (verdicts.values(), verdicts.nulls())) {
+        Some((bits, Some(valid))) => bits & valid.inner(),
+        Some((bits, None)) => bits.clone(),
+        None => BooleanBuffer::new_unset(verdicts.len()),
+    }
+}

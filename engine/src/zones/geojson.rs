@@ -1,0 +1,231 @@
+//! GeoJSON: a geometry, a feature, a collection, or any of those line by line.
+//!
+//! serde finds each feature's geometry and properties without building them. They are then read on every core, and
+//! one that is malformed fails alone.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use geo_types::{Coord, Geometry, MultiPolygon, Point, Polygon};
+use itertools::Itertools;
+use quadrat_raster::features::{Features, Property, position_of};
+use quadrat_raster::zone::{MAX_VERTICES, Zone, ZoneError, ring};
+use rayon::prelude::*;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::error::refuse;
+use crate::{Error, Result};
+
+const MAX_NESTED_COLLECTIONS: usize = 8;
+
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a GeoJSON object")]
+struct Object<'a> {
+    #[serde(rename = "type")]
+    kind: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    features: Option<Vec<Option<Feature<'a>>>>,
+    geometry: Option<&'a RawValue>,
+    properties: Option<&'a RawValue>,
+    id: Option<&'a RawValue>,
+    coordinates: Option<&'a RawValue>,
+    geometries: Vec<&'a RawValue>,
+    crs: Value,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, expecting = "a GeoJSON feature")]
+struct Feature<'a> {
+    #[serde(borrow)]
+    geometry: Option<&'a RawValue>,
+    properties: Option<&'a RawValue>,
+    id: Option<&'a RawValue>,
+}
+
+/// The features, and the name of the CRS if the file has one.
+pub fn read(text: &str, columns: &[String]) -> Result<(Features, Option<String>)> {
+    // RFC 8142 starts each record with this separator.
+    let text = if text.starts_with('\u{1e}') { text.replace('\u{1e}', " ").into() } else { Cow::Borrowed(text) };
+    let (mut features, mut bare, mut crs) = (Vec::new(), BTreeMap::new(), None);
+    for object in serde_json::Deserializer::from_str(&text).into_iter::<Object>() {
+        let object = object.map_err(|error| Error::Request(format!("it is not valid GeoJSON: {error}")))?;
+        crs = crs.or_else(|| crs_name(&object.crs));
+        match (object.kind.as_deref().map(str::to_lowercase).as_deref(), &object.features) {
+            (Some("featurecollection"), Some(members)) => {
+                features.extend(members.iter().map(|member| member.unwrap_or_default()))
+            }
+            (Some("feature"), _) => {
+                features.push(Feature { geometry: object.geometry, properties: object.properties, id: object.id })
+            }
+            (None | Some("featurecollection"), _) => refuse!("it is not GeoJSON: an object has no type or no features"),
+            _ => {
+                bare.insert(features.len(), object.zone(0));
+                features.push(Feature::default());
+            }
+        }
+    }
+
+    let read_feature = |feature: &Feature| {
+        (feature.geometry.map_or(Err(ZoneError::Empty), |geometry| zone(geometry, 0)), feature.values(columns))
+    };
+    let (mut zones, mut rows): (Vec<_>, Vec<_>) = features.par_iter().with_min_len(4).map(read_feature).unzip();
+    bare.into_iter().for_each(|(position, zone)| zones[position] = zone);
+    let column = |index: usize| {
+        let is_present = rows.iter().any(|row| row[index].is_some());
+        is_present.then(|| {
+            Property::column(&rows.iter_mut().map(|row| row[index].take().unwrap_or(Property::Null)).collect_vec())
+        })
+    };
+    let names = features
+        .iter()
+        .take(100)
+        .flat_map(|feature| feature.properties().into_keys())
+        .unique()
+        .map(String::from)
+        .collect();
+    Ok((Features { zones, columns: (0..columns.len()).map(column).collect(), names, crs: None }, crs))
+}
+
+/// The geometry of an event, which must be a Polygon or a MultiPolygon.
+pub fn area(geometry: &RawValue) -> Result<Zone, ZoneError> {
+    let object = Object::parse(geometry)?;
+    match object.kind.as_deref() {
+        Some("Polygon" | "MultiPolygon") => object.zone(0),
+        other => Err(ZoneError::NotAnArea(other.unwrap_or("geometry with no type").into())),
+    }
+}
+
+fn zone(geometry: &RawValue, depth: usize) -> Result<Zone, ZoneError> {
+    Object::parse(geometry)?.zone(depth)
+}
+
+/// The `crs` member of GeoJSON's first edition, which GDAL and QGIS still write.
+fn crs_name(crs: &Value) -> Option<String> {
+    let properties = &crs["properties"];
+    properties["name"]
+        .as_str()
+        .map(String::from)
+        .or_else(|| properties["code"].as_u64().map(|code| format!("EPSG:{code}")))
+}
+
+impl<'a> Object<'a> {
+    fn parse(geometry: &'a RawValue) -> Result<Self, ZoneError> {
+        serde_json::from_str(geometry.get()).map_err(|_| ZoneError::Malformed("it is not a GeoJSON geometry".into()))
+    }
+
+    fn zone(&self, depth: usize) -> Result<Zone, ZoneError> {
+        let kind = self.kind.as_deref().unwrap_or("geometry with no type");
+        let mut reader = Coordinates { rest: self.coordinates.map_or("[]", RawValue::get), positions: 0 };
+        let geometry = match kind.to_lowercase().as_str() {
+            "polygon" => Geometry::from(reader.polygon()?),
+            "multipolygon" => MultiPolygon(reader.list(Coordinates::polygon)?).into(),
+            "point" if reader.rest == "[]" => return Err(ZoneError::Empty),
+            "point" => Point(reader.position()?).into(),
+            "multipoint" => Geometry::MultiPoint(reader.list(Coordinates::position)?.into()),
+            "geometrycollection" if depth < MAX_NESTED_COLLECTIONS => {
+                return Zone::union(self.geometries.iter().map(|member| zone(member, depth + 1)));
+            }
+            _ => return Err(ZoneError::NotAnArea(kind.into())),
+        };
+        geometry.try_into()
+    }
+}
+
+impl<'a> Feature<'a> {
+    fn properties(&self) -> BTreeMap<Cow<'a, str>, &'a RawValue> {
+        self.properties.and_then(|properties| serde_json::from_str(properties.get()).ok()).unwrap_or_default()
+    }
+
+    /// The feature's own `id` stands in for a property of that name.
+    fn values(&self, columns: &[String]) -> Vec<Option<Property>> {
+        if columns.is_empty() {
+            return Vec::new();
+        }
+        let (names, values): (Vec<_>, Vec<_>) = self.properties().into_iter().unzip();
+        let value = |column: &String| {
+            position_of(column, &names).map(|index| values[index]).or(self.id.filter(|_| column == "id"))
+        };
+        columns.iter().map(|column| value(column).map(property)).collect()
+    }
+}
+
+fn property(value: &RawValue) -> Property {
+    let written = value.get();
+    match serde_json::from_str(written) {
+        Ok(Value::Null) => Property::Null,
+        Ok(Value::Bool(truth)) => Property::Boolean(truth),
+        Ok(Value::String(text)) => Property::Text(text),
+        Ok(Value::Number(number)) if let Some(whole) = number.as_i64() => Property::Whole(whole),
+        // An integer too long for 64 bits is an id, whose digits a double would change.
+        Ok(Value::Number(number)) if written.contains(['.', 'e', 'E']) => {
+            number.as_f64().map_or(Property::Null, Property::Real)
+        }
+        _ => Property::Text(written.into()),
+    }
+}
+
+/// Reads nested lists of numbers from text that is known to be valid JSON, straight into positions.
+struct Coordinates<'a> {
+    rest: &'a str,
+    positions: usize,
+}
+
+impl Coordinates<'_> {
+    fn polygon(&mut self) -> Result<Polygon, ZoneError> {
+        let mut rings = self.list(|reader| ring(reader.list(Self::position)?))?;
+        let exterior = if rings.is_empty() { Vec::<Coord>::new().into() } else { rings.remove(0) };
+        rings.shrink_to_fit();
+        Ok(Polygon::new(exterior, rings))
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T, ZoneError>) -> Result<Vec<T>, ZoneError> {
+        let mut items = Vec::new();
+        self.expect(b'[')?;
+        while !self.take(b']') {
+            items.push(item(self)?);
+            self.take(b',');
+        }
+        Ok(items)
+    }
+
+    fn position(&mut self) -> Result<Coord, ZoneError> {
+        self.positions += 1;
+        if self.positions > MAX_VERTICES {
+            return Err(ZoneError::TooManyVertices);
+        }
+        self.expect(b'[')?;
+        let x = self.number()?;
+        self.expect(b',')?;
+        let y = self.number()?;
+        while self.take(b',') {
+            self.word();
+        }
+        self.expect(b']').map(|()| Coord { x, y })
+    }
+
+    fn number(&mut self) -> Result<f64, ZoneError> {
+        self.word().parse().map_err(|_| malformed())
+    }
+
+    fn word(&mut self) -> &str {
+        let length = self.rest.bytes().position(|byte| byte == b',' || byte == b']').unwrap_or(self.rest.len());
+        let word;
+        (word, self.rest) = self.rest.split_at(length);
+        word.trim_ascii()
+    }
+
+    fn take(&mut self, sign: u8) -> bool {
+        self.rest = self.rest.trim_ascii_start();
+        self.rest.strip_prefix(char::from(sign)).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn expect(&mut self, sign: u8) -> Result<(), ZoneError> {
+        if self.take(sign) { Ok(()) } else { Err(malformed()) }
+    }
+}
+
+fn malformed() -> ZoneError {
+    ZoneError::Malformed("its coordinates are not lists of positions, nested as its type needs".into())
+}

@@ -1,0 +1,146 @@
+//! Layers of 8 or 16 bits have so few codes that any function of one can be a table.
+
+use arrow::array::ArrayRef;
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::datatypes::{ArrowNativeType, ArrowNativeTypeOp, DataType};
+
+use super::{Mask, vectorised};
+use crate::image::{array_of, bytes_of, pixel_bytes, with_word};
+
+/// A set of up to this many ranges of codes is tested with vector comparisons alone.
+const MAX_RANGES: usize = 6;
+
+/// Whether a layer of this type has few enough codes for a table.
+pub fn is_small(data_type: &DataType) -> bool {
+    data_type.is_integer() && pixel_bytes(data_type) <= 2
+}
+
+/// The first `count` codes of a small type, in the order of their bits.
+pub fn all_codes(data_type: &DataType, count: usize) -> ArrayRef {
+    let values = with_word!(pixel_bytes(data_type), Word => (0..count).map(Word::usize_as).collect());
+    array_of(data_type, values, None)
+}
+
+/// The pixels of a small layer, read as indices into tables.
+#[derive(Debug)]
+pub struct Codes {
+    bytes: Buffer,
+    is_wide: bool,
+}
+
+macro_rules! with_codes {
+    ($self:expr, $codes:ident => $body:expr) => {
+        if $self.is_wide {
+            let $codes = $self.bytes.typed_data::<u16>();
+            $body
+        } else {
+            let $codes = $self.bytes.typed_data::<u8>();
+            $body
+        }
+    };
+}
+
+impl Codes {
+    /// The codes of a small array, whether or not they are NULL.
+    pub fn new(array: &ArrayRef) -> Self {
+        Self { bytes: bytes_of(array), is_wide: pixel_bytes(array.data_type()) == 2 }
+    }
+
+    /// Bits in a code.
+    pub fn bits(&self) -> u32 {
+        if self.is_wide { 16 } else { 8 }
+    }
+
+    /// Bits in the size of the smallest table that holds every code here. Most 16-bit layers use few of theirs.
+    pub fn used_bits(&self) -> u32 {
+        if self.is_wide { (u16::BITS - any_bits(self.bytes.typed_data()).leading_zeros()).max(8) } else { 8 }
+    }
+
+    /// Appends the code at each position to the bits of its cell.
+    pub fn append_to(&self, cells: &mut [usize], positions: &[u32]) {
+        let bits = self.bits();
+        with_codes!(self, codes => {
+            cells.iter_mut().zip(positions).for_each(|(cell, &at)| *cell = *cell << bits | codes[at as usize].as_usize());
+        });
+    }
+
+    /// The codes as unsigned integers.
+    pub fn indices(&self, nulls: Option<&NullBuffer>) -> ArrayRef {
+        array_of(if self.is_wide { &DataType::UInt16 } else { &DataType::UInt8 }, self.bytes.clone(), nulls.cloned())
+    }
+
+    /// Each pixel's entry in a table of fixed-width values. `valid` is the set of entries that are not NULL.
+    pub fn look_up(&self, table: &ArrayRef, valid: &CodeSet, nulls: Option<&NullBuffer>) -> ArrayRef {
+        let entries = bytes_of(table);
+        let values = with_word!(pixel_bytes(table.data_type()), Word => {
+            with_codes!(self, codes => gather(entries.typed_data::<Word>(), codes))
+        });
+        let nulls = NullBuffer::union(table.nulls().map(|_| NullBuffer::new(valid.test(self))).as_ref(), nulls);
+        array_of(table.data_type(), values, nulls.filter(|nulls| nulls.null_count() > 0))
+    }
+}
+
+/// The codes that pass a test.
+#[derive(Debug)]
+pub struct CodeSet {
+    members: Vec<bool>,
+    /// The first and last code of each range of members, or one range around them all if there are many.
+    ranges: Vec<(usize, usize)>,
+    is_exact: bool,
+}
+
+impl CodeSet {
+    /// The codes whose bit is set.
+    pub fn new(members: &BooleanBuffer) -> Self {
+        let mut ranges: Vec<_> = members.set_slices().map(|(start, end)| (start, end - 1)).collect();
+        let is_exact = ranges.len() <= MAX_RANGES;
+        if !is_exact {
+            ranges = vec![(ranges[0].0, ranges[ranges.len() - 1].1)];
+        }
+        Self { members: if is_exact { Vec::new() } else { members.iter().collect() }, ranges, is_exact }
+    }
+
+    /// Keeps in `mask` the pixels whose codes are members.
+    pub fn filter(&self, codes: &Codes, mask: &mut Mask) {
+        with_codes!(codes, codes => {
+            let each = self.ranges.iter().map(|&(first, last)| within(codes, ArrowNativeType::usize_as(first), ArrowNativeType::usize_as(last - first)));
+            let any = each.reduce(|mut any, more| {
+                any.unite(&more);
+                any
+            });
+            mask.intersect(&any.unwrap_or_else(|| Mask::none(codes.len())));
+            if !self.is_exact {
+                for (word, codes) in mask.words.iter_mut().zip(codes.chunks(64)).filter(|(word, _)| **word != 0) {
+                    *word &= codes.iter().rfold(0, |bits, code| bits << 1 | u64::from(self.members[code.as_usize()]));
+                }
+            }
+        });
+    }
+
+    /// Whether each pixel's code is a member.
+    pub fn test(&self, codes: &Codes) -> BooleanBuffer {
+        let length = with_codes!(codes, codes => codes.len());
+        let mut mask = Mask::none(length);
+        mask.insert(0..length);
+        self.filter(codes, &mut mask);
+        mask.into_bits()
+    }
+}
+
+vectorised! {
+    fn within<T: ArrowNativeTypeOp>(codes: &[T], first: T, span: T) -> Mask {
+        Mask::of_pairs(codes, codes, |code, _| code.sub_wrapping(first) <= span)
+    }
+}
+
+vectorised! {
+    fn any_bits(codes: &[u16]) -> u16 {
+        codes.iter().fold(0, |bits, code| bits | code)
+    }
+}
+
+fn gather<T: ArrowNativeType, C: ArrowNativeType>(table: &[T], codes: &[C]) -> Buffer {
+    // A table's size is a power of two above every code, so the mask changes nothing but drops the bounds check.
+    let Some(last) = table.len().checked_sub(1) else { return Buffer::default() };
+    Buffer::from_vec(codes.iter().map(|code| table[code.as_usize() & last]).collect::<Vec<_>>())
+}

@@ -1,0 +1,181 @@
+//! One bit for each pixel.
+
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType};
+
+use super::vectorised;
+use crate::image::{bytes_of, pixel_bytes, with_word};
+
+/// A set of positions, as bits.
+#[derive(Clone, Debug)]
+pub struct Mask {
+    /// With one to spare, so that 64 bits can be read from any position.
+    pub(super) words: Vec<u64>,
+    length: usize,
+}
+
+impl Mask {
+    /// None of `length` positions.
+    pub fn none(length: usize) -> Self {
+        Self { words: vec![0; length / 64 + 2], length }
+    }
+
+    /// The set bits of an Arrow buffer.
+    pub fn from_bits(bits: &BooleanBuffer) -> Self {
+        let mut mask = Self::none(bits.len());
+        mask.words.iter_mut().zip(bits.bit_chunks().iter_padded()).for_each(|(word, bits)| *word = bits);
+        mask
+    }
+
+    /// The positions at which a pair of `a` and `b` passes the test.
+    #[inline(always)]
+    pub(super) fn of_pairs<T: Copy>(a: &[T], b: &[T], test: impl Fn(T, T) -> bool) -> Self {
+        let mut mask = Self::none(a.len());
+        let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<64>(), b.as_chunks::<64>());
+        for ((word, a), b) in mask.words.iter_mut().zip(a_chunks).zip(b_chunks) {
+            let mut flags = [0; 64];
+            for index in 0..64 {
+                flags[index] = u8::from(test(a[index], b[index]));
+            }
+            *word = pack(&flags);
+        }
+        let rest = a_rest.iter().zip(b_rest).enumerate();
+        mask.words[a_chunks.len()] = rest.fold(0, |word, (bit, (&a, &b))| word | u64::from(test(a, b)) << bit);
+        mask
+    }
+
+    /// Adds a range of positions.
+    pub fn insert(&mut self, range: Range<usize>) {
+        let (first, last) = (range.start / 64, range.end / 64);
+        let (from_start, before_end) = (u64::MAX << (range.start % 64), (1 << (range.end % 64)) - 1);
+        if first == last {
+            self.words[first] |= from_start & before_end;
+        } else {
+            self.words[first] |= from_start;
+            self.words[first + 1..last].fill(u64::MAX);
+            self.words[last] |= before_end;
+        }
+    }
+
+    /// Whether it holds no position.
+    pub fn is_empty(&self) -> bool {
+        self.words.iter().all(|&word| word == 0)
+    }
+
+    /// Keeps the positions that `other` holds too.
+    pub fn intersect(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= other);
+    }
+
+    /// Adds the positions of `other`.
+    pub fn unite(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word |= other);
+    }
+
+    /// Drops the positions of `other`.
+    pub fn subtract(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= !other);
+    }
+
+    /// The bits of `count` positions from `start`, for a count from 1 to 64.
+    #[inline(always)]
+    pub(super) fn bits(&self, start: usize, count: usize) -> u64 {
+        let pair = u128::from(self.words[start / 64]) | u128::from(self.words[start / 64 + 1]) << 64;
+        (pair >> (start % 64)) as u64 & (u64::MAX >> (64 - count))
+    }
+
+    /// Adds each position whose value differs from the next one's.
+    pub fn insert_changes(&mut self, array: &ArrayRef) {
+        let bytes = bytes_of(array);
+        self.unite(&with_word!(pixel_bytes(array.data_type()), Word => changes(bytes.typed_data::<Word>())));
+        self.insert_null_changes(array.nulls());
+    }
+
+    /// Adds each position that is NULL while the next is not, or the reverse.
+    pub fn insert_null_changes(&mut self, nulls: Option<&NullBuffer>) {
+        if let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) {
+            let valid = Self::from_bits(nulls.inner());
+            for (word, [bits, next]) in self.words.iter_mut().zip(valid.words.array_windows()) {
+                *word |= bits ^ (bits >> 1 | next << 63);
+            }
+        }
+    }
+
+    /// The positions, in order.
+    pub fn positions(&self) -> Vec<u32> {
+        positions(&self.words)
+    }
+
+    pub(super) fn into_bits(self) -> BooleanBuffer {
+        BooleanBuffer::new(Buffer::from_vec(self.words), 0, self.length)
+    }
+}
+
+/// Packs bytes of 0 or 1 into bits. The multiplication gathers eight of them in its top byte.
+#[inline(always)]
+fn pack(flags: &[u8; 64]) -> u64 {
+    let mut word = 0;
+    for (index, eight) in flags.as_chunks::<8>().0.iter().enumerate() {
+        word |= (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * index);
+    }
+    word
+}
+
+/// Where a numeric array's values are neither NaN nor `nodata`, as its own type holds that. NULLs are ignored.
+pub fn has_data(array: &ArrayRef, nodata: f64) -> BooleanBuffer {
+    let (bytes, data_type) = (bytes_of(array), array.data_type());
+    let mask = match data_type {
+        DataType::Float32 => differing(bytes.typed_data(), nodata as f32),
+        DataType::Float64 => differing(bytes.typed_data(), nodata),
+        _ => {
+            let bits = 8 * pixel_bytes(data_type) as u32;
+            let least = if data_type.is_signed_integer() { -(1 << (bits - 1)) } else { 0 };
+            // A double cannot tell the greatest 64-bit integer from the one after it.
+            let code = (nodata as i128).clamp(least, least + (1 << bits) - 1);
+            if code as f64 != nodata {
+                return BooleanBuffer::new_set(array.len());
+            }
+            with_word!(pixel_bytes(data_type), Word => differing(bytes.typed_data(), code as Word))
+        }
+    };
+    mask.into_bits()
+}
+
+vectorised! {
+    fn differing<T: ArrowNativeType>(values: &[T], from: T) -> Mask {
+        // NaN alone differs from itself.
+        Mask::of_pairs(values, values, |value, same| (value != from) & (value == same))
+    }
+}
+
+vectorised! {
+    fn changes<T: ArrowNativeType>(values: &[T]) -> Mask {
+        let pairs = values.len().saturating_sub(1);
+        Mask::of_pairs(&values[..pairs], &values[values.len() - pairs..], |value, next| value != next)
+    }
+}
+
+vectorised! {
+    fn positions(words: &[u64]) -> Vec<u32> {
+        // Eight are written at a time, wanted or not: that is cheaper than a branch on each bit.
+        const STRIDE: usize = 8;
+        let total = words.iter().map(|word| word.count_ones() as usize).sum();
+        let (mut positions, mut count) = (vec![0; total + STRIDE], 0);
+        for (&word, base) in words.iter().zip((0u32..).step_by(64)) {
+            let (mut bits, mut next) = (word, count);
+            while bits != 0 {
+                for position in &mut positions[next..next + STRIDE] {
+                    *position = base + bits.trailing_zeros();
+                    bits &= bits.wrapping_sub(1);
+                }
+                next += STRIDE;
+            }
+            count += word.count_ones() as usize;
+        }
+        positions.truncate(total);
+        positions
+    }
+}

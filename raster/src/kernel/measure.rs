@@ -1,0 +1,235 @@
+//! One number for each tally: a count, a sum, an extreme or a spread.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type, Int64Type};
+
+use super::{Run, Segment, vectorised};
+
+/// What a measure computes from the values that are not NULL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    /// How many there are.
+    Count,
+    /// Their sum: exact for integers, and weighted for floats.
+    Sum,
+    /// The least.
+    Min,
+    /// The greatest.
+    Max,
+    /// The sum of their squared distances from their mean.
+    Deviations,
+}
+
+/// What the variance of a sample is made from. Unlike a sum of squares, it loses no digits to a large mean.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moments {
+    /// The number of values.
+    pub count: f64,
+    /// Their mean.
+    pub mean: f64,
+    /// The sum of their squared distances from it.
+    pub deviations: f64,
+}
+
+impl Moments {
+    /// Takes in a sample that is not empty, by the formula of Chan, Golub and LeVeque.
+    pub fn pool(&mut self, other: Self) {
+        let (gap, share) = (other.mean - self.mean, other.count / (self.count + other.count));
+        self.deviations += other.deviations + gap * (gap * self.count * share);
+        self.mean += gap * share;
+        self.count += other.count;
+    }
+}
+
+/// An operation's running result for each tally. Values are `Int64` or `Float64`.
+#[derive(Debug)]
+pub struct Measure {
+    operation: Operation,
+    is_integer: bool,
+    counts: Vec<i64>,
+    integers: Vec<i128>,
+    floats: Vec<f64>,
+    moments: Vec<Moments>,
+}
+
+impl Operation {
+    /// The type of the result for values that are integers, or are not.
+    pub fn data_type(self, is_integer: bool) -> DataType {
+        match (self, is_integer) {
+            (Self::Count, _) | (Self::Min | Self::Max, true) => DataType::Int64,
+            (Self::Sum, true) => DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0),
+            _ => DataType::Float64,
+        }
+    }
+}
+
+impl Measure {
+    /// A measure with no tallies yet.
+    pub fn new(operation: Operation, is_integer: bool) -> Self {
+        Self {
+            operation,
+            is_integer,
+            counts: Vec::new(),
+            integers: Vec::new(),
+            floats: Vec::new(),
+            moments: Vec::new(),
+        }
+    }
+
+    /// Adds runs of `values`, or of ones, to their tallies, of which there are now `tallies`. A row counts only
+    /// where `valid` says so. A float sum is multiplied by its segment's weight.
+    pub fn add(
+        &mut self,
+        tallies: usize,
+        (runs, segments): (&[Run], &[Segment]),
+        values: Option<&ArrayRef>,
+        valid: Option<&NullBuffer>,
+        weights: &[f64],
+    ) {
+        let kept: Vec<Run>;
+        let runs = match valid.filter(|valid| valid.null_count() > 0) {
+            None => runs,
+            Some(valid) => {
+                kept = runs.iter().filter(|run| valid.is_valid(run.start as usize)).copied().collect();
+                &kept
+            }
+        };
+        self.counts.resize(tallies, 0);
+        match (self.operation, values) {
+            (Operation::Deviations, Some(values)) => {
+                self.add_deviations(runs, segments, values.as_primitive::<Float64Type>().values());
+            }
+            (Operation::Count, _) => {}
+            (_, Some(values)) if self.is_integer => {
+                self.add_integers(runs, segments, values.as_primitive::<Int64Type>().values());
+            }
+            (_, Some(values)) => self.add_floats(runs, weights, values.as_primitive::<Float64Type>().values()),
+            (_, None) => {
+                self.floats.resize(tallies, 0.0);
+                for run in runs {
+                    self.floats[run.tally as usize] += f64::from(run.end - run.start) * weights[run.segment as usize];
+                }
+            }
+        }
+        for run in runs {
+            self.counts[run.tally as usize] += run.pixels(segments);
+        }
+    }
+
+    fn add_integers(&mut self, runs: &[Run], segments: &[Segment], values: &[i64]) {
+        let start = match self.operation {
+            Operation::Min => i64::MAX,
+            Operation::Max => i64::MIN,
+            _ => 0,
+        };
+        self.integers.resize(self.counts.len(), start.into());
+        add_integers(self.operation, &mut self.integers, runs, segments, values);
+    }
+
+    fn add_floats(&mut self, runs: &[Run], weights: &[f64], values: &[f64]) {
+        let start = match self.operation {
+            Operation::Min => f64::INFINITY,
+            Operation::Max => f64::NEG_INFINITY,
+            _ => 0.0,
+        };
+        self.floats.resize(self.counts.len(), start);
+        add_floats(self.operation, &mut self.floats, runs, weights, values);
+    }
+
+    fn add_deviations(&mut self, runs: &[Run], segments: &[Segment], values: &[f64]) {
+        self.moments.resize(self.counts.len(), Moments::default());
+        for run in runs {
+            let values = run.of(values);
+            let mean =
+                values[0] + fold_lanes(values, 0.0, |value| value - values[0], |a, b| a + b) / values.len() as f64;
+            let deviations = fold_lanes(values, 0.0, |value| (value - mean).powi(2), |a, b| a + b);
+            self.moments[run.tally as usize].pool(Moments { count: run.pixels(segments) as f64, mean, deviations });
+        }
+    }
+
+    /// The result for each tally. All but a count are NULL where there were no values.
+    pub fn finish(self) -> ArrayRef {
+        let nulls =
+            Some(self.counts.iter().map(|&count| count > 0).collect::<NullBuffer>()).filter(|n| n.null_count() > 0);
+        match self.operation.data_type(self.is_integer) {
+            _ if self.operation == Operation::Count => Arc::new(Int64Array::from(self.counts)),
+            _ if self.operation == Operation::Deviations => {
+                Arc::new(Float64Array::new(self.moments.iter().map(|moments| moments.deviations).collect(), nulls))
+            }
+            DataType::Float64 => Arc::new(Float64Array::new(self.floats.into(), nulls)),
+            DataType::Int64 => {
+                Arc::new(Int64Array::new(self.integers.iter().map(|&value| value as i64).collect(), nulls))
+            }
+            decimal => Arc::new(Decimal128Array::new(self.integers.into(), nulls).with_data_type(decimal)),
+        }
+    }
+}
+
+impl Run {
+    #[inline(always)]
+    fn of<'a, T>(&self, values: &'a [T]) -> &'a [T] {
+        &values[self.start as usize..self.end as usize]
+    }
+
+    #[inline(always)]
+    fn pixels(&self, segments: &[Segment]) -> i64 {
+        i64::from(self.end - self.start) * i64::from(segments[self.segment as usize].repeat)
+    }
+}
+
+vectorised! {
+    fn add_integers(operation: Operation, totals: &mut [i128], runs: &[Run], segments: &[Segment], values: &[i64]) {
+        for run in runs {
+            let (total, values) = (&mut totals[run.tally as usize], run.of(values));
+            *total = match operation {
+                Operation::Min => (*total).min(values.iter().fold(i64::MAX, |least, &value| least.min(value)).into()),
+                Operation::Max => (*total).max(values.iter().fold(i64::MIN, |most, &value| most.max(value)).into()),
+                _ => {
+                    // Halves are summed apart: neither can overflow, and vectors have no wider integers.
+                    let (high, low) = values.iter().fold((0, 0), |(high, low), value| (high + (value >> 32), low + (value & 0xFFFF_FFFF)));
+                    *total + ((i128::from(high) << 32) + i128::from(low)) * i128::from(segments[run.segment as usize].repeat)
+                }
+            };
+        }
+    }
+}
+
+vectorised! {
+    fn add_floats(operation: Operation, totals: &mut [f64], runs: &[Run], weights: &[f64], values: &[f64]) {
+        for run in runs {
+            let (total, values) = (&mut totals[run.tally as usize], run.of(values));
+            // As in DataFusion, NaN is greater than every number.
+            *total = match operation {
+                Operation::Min => fold_lanes(values, *total, |value| value, |a, b| if b < a { b } else { a }),
+                Operation::Max => fold_lanes(values, *total, |value| value, |a, b| if b > a || b.is_nan() { b } else { a }),
+                _ => *total + fold_lanes(values, 0.0, |value| value, |a, b| a + b) * weights[run.segment as usize],
+            };
+        }
+    }
+}
+
+/// Folds in fixed lanes, so that it vectorises and yet every processor gives the same digits.
+#[inline(always)]
+fn fold_lanes(values: &[f64], start: f64, term: impl Fn(f64) -> f64, combine: impl Fn(f64, f64) -> f64) -> f64 {
+    const LANES: usize = 16;
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let mut result = rest.iter().fold(start, |result, &value| combine(result, term(value)));
+    if !chunks.is_empty() {
+        let mut lanes = [start; LANES];
+        for chunk in chunks {
+            for lane in 0..LANES {
+                lanes[lane] = combine(lanes[lane], term(chunk[lane]));
+            }
+        }
+        for width in [8, 4, 2, 1] {
+            for lane in 0..width {
+                lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+            }
+        }
+        result = combine(result, lanes[0]);
+    }
+    result
+}

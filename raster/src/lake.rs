@@ -1,0 +1,172 @@
+//! Layers stored as Global Forest Watch stores them: square GeoTIFF tiles named after their place.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use geo_types::Coord;
+
+use crate::grid::{Grid, MAX_INDEX, Rect};
+use crate::image::Image;
+use crate::source::{Source, Tile};
+use crate::store::{Location, without_secrets};
+use crate::tiff::Tiff;
+use crate::{ReadError, TileError};
+
+/// What a layer's address holds in place of each tile's name.
+pub const TILE_ID: &str = "{tile_id}";
+const HEADERS_AT_ONCE: usize = 64;
+
+/// Tiles of `degrees` and of `pixels` a side, from 0°, 0°. It is written `10/40000`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TileGrid {
+    degrees: u32,
+    pixels: u32,
+}
+
+impl Default for TileGrid {
+    fn default() -> Self {
+        Self { degrees: 10, pixels: 40_000 }
+    }
+}
+
+/// Text that is no [`TileGrid`].
+#[derive(Debug, thiserror::Error)]
+#[error("the grid {0} is not DEGREES/PIXELS, such as 10/40000")]
+pub struct BadGrid(String);
+
+impl FromStr for TileGrid {
+    type Err = BadGrid;
+
+    fn from_str(text: &str) -> Result<Self, BadGrid> {
+        let numbers = text.split_once('/').and_then(|(degrees, pixels)| degrees.parse().ok().zip(pixels.parse().ok()));
+        match numbers {
+            Some((degrees @ 1..=360, pixels @ 1..))
+                if u64::from(pixels) * 720 / u64::from(degrees) < MAX_INDEX as u64 =>
+            {
+                Ok(Self { degrees, pixels })
+            }
+            _ => Err(BadGrid(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for TileGrid {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}/{}", self.degrees, self.pixels)
+    }
+}
+
+impl TileGrid {
+    /// Its pixels, over the whole world.
+    pub fn grid(self) -> Grid {
+        Grid::world(self.degrees, self.pixels)
+    }
+
+    /// Pixels to the side of a tile.
+    pub fn tile_side(self) -> i32 {
+        self.pixels as i32
+    }
+}
+
+/// How tiles are named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TileScheme {
+    /// North and west: `10S_060W`.
+    #[default]
+    Corner,
+    /// West, south, east and north: `060W_20S_050W_10S`.
+    Bounds,
+}
+
+/// Where the tiles of one layer are.
+#[derive(Clone, Debug)]
+pub struct TileSet {
+    /// A path or URL that holds [`TILE_ID`].
+    pub address: String,
+    /// The size of tiles and pixels.
+    pub grid: TileGrid,
+    /// How tiles are named.
+    pub scheme: TileScheme,
+}
+
+impl TileSet {
+    /// Opens the tiles under these rectangles of the set's own pixels.
+    ///
+    /// # Errors
+    /// If no such tile exists and neither does their folder: a mistyped address must not read as an empty layer.
+    pub async fn open(
+        &self,
+        layer: &str,
+        wanted: impl IntoIterator<Item = Rect>,
+        absent_is_zero: bool,
+    ) -> Result<Source, TileError> {
+        let (grid, side) = (self.grid.grid(), self.grid.tile_side());
+        let range = |from: i32, to: i32| from.div_euclid(side)..=(to - 1).div_euclid(side);
+        let rects = wanted.into_iter().filter_map(|rect| rect.intersection(grid.extent));
+        let places: BTreeSet<_> = rects
+            .flat_map(|rect| itertools::iproduct!(range(rect.left, rect.right), range(rect.top, rect.bottom)))
+            .collect();
+        let opening = futures::stream::iter(places).map(|place| async move {
+            let address = self.address.replace(TILE_ID, &self.tile_id(place));
+            match self.open_tile(&address, place).await {
+                Err(ReadError::Missing) => None,
+                image => Some((place, Arc::new(Tile { name: without_secrets(&address), image }))),
+            }
+        });
+        let tiles: BTreeMap<_, _> =
+            opening.buffer_unordered(HEADERS_AT_ONCE).filter_map(std::future::ready).collect().await;
+        if tiles.is_empty() {
+            self.check_folder(layer).await?;
+        }
+        Ok(Source::new(layer, grid, (side, side), tiles, absent_is_zero))
+    }
+
+    fn tile_id(&self, (column, row): (i32, i32)) -> String {
+        let degrees = self.grid.degrees as i32;
+        let longitude = |column: i32| format!("{:03}{}", (column * degrees).abs(), if column < 0 { 'W' } else { 'E' });
+        let latitude = |row: i32| format!("{:02}{}", (row * degrees).abs(), if row > 0 { 'S' } else { 'N' });
+        match self.scheme {
+            TileScheme::Corner => format!("{}_{}", latitude(row), longitude(column)),
+            TileScheme::Bounds => {
+                [longitude(column), latitude(row + 1), longitude(column + 1), latitude(row)].join("_")
+            }
+        }
+    }
+
+    async fn open_tile(&self, address: &str, (column, row): (i32, i32)) -> Result<Arc<dyn Image>, ReadError> {
+        let tiff = Tiff::open(Location::parse(address)?).await?;
+        let (image, side) = (tiff.first_band(), self.grid.tile_side());
+        let contradiction =
+            |fact: String| ReadError::Unsupported(format!("{fact}, which contradicts the grid {}", self.grid));
+        let (width, height) = (image.layout().width, image.layout().height);
+        if (width, height) != (side, side) {
+            return Err(contradiction(format!("it has {width} by {height} pixels")));
+        }
+        if let Some(transform) = tiff.geotransform() {
+            let own = Grid::from_geotransform(transform, side, side);
+            if own.as_ref().and_then(|own| own.shift_to(&self.grid.grid())) != Some((column * side, row * side)) {
+                let Coord { x, y } = own.map_or(Coord::zero(), |own| own.point(Coord::zero()));
+                return Err(contradiction(format!("it starts at {x}, {y} with pixels of {}", transform[1])));
+            }
+        }
+        Ok(image)
+    }
+
+    async fn check_folder(&self, layer: &str) -> Result<(), TileError> {
+        let before = self.address.split(TILE_ID).next().unwrap_or_default();
+        let folder = before.rfind('/').map_or(".", |end| &before[..=end]);
+        let cause = match async { Location::parse(folder)?.is_folder().await }.await {
+            Ok(Some(true)) => return Ok(()),
+            Ok(None) => {
+                tracing::warn!("layer {layer} has no tile here; check its address if it should");
+                return Ok(());
+            }
+            Ok(Some(false)) => ReadError::Missing,
+            Err(error) => error,
+        };
+        Err(TileError { layer: layer.into(), tile: format!("the folder {}", without_secrets(folder)), cause })
+    }
+}

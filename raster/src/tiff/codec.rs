@@ -1,0 +1,104 @@
+//! The compression of a block.
+
+use std::cell::RefCell;
+
+use crate::ReadError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    None,
+    Deflate,
+    Lzw,
+    Zstd,
+    PackBits,
+    Group4,
+}
+
+thread_local! {
+    static INFLATER: RefCell<libdeflater::Decompressor> = RefCell::default();
+    static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
+
+impl Codec {
+    pub fn from_tag(compression: u64) -> Result<Self, ReadError> {
+        Ok(match compression {
+            1 => Self::None,
+            4 => Self::Group4,
+            5 => Self::Lzw,
+            8 | 32946 => Self::Deflate,
+            32773 => Self::PackBits,
+            50000 => Self::Zstd,
+            other => return Err(ReadError::Unsupported(format!("its TIFF compression {other} is not supported"))),
+        })
+    }
+
+    pub fn takes_predictor(self) -> bool {
+        matches!(self, Self::Deflate | Self::Lzw | Self::Zstd)
+    }
+
+    /// Fills the start of `out`, which is zeroed, and returns how far. `width` is the block's, in pixels.
+    pub fn decompress(self, stored: &[u8], out: &mut [u8], width: usize) -> Result<usize, ReadError> {
+        let written = match self {
+            Self::None => {
+                let length = stored.len().min(out.len());
+                out[..length].copy_from_slice(&stored[..length]);
+                Some(length)
+            }
+            Self::Deflate => INFLATER.with_borrow_mut(|inflater| inflater.zlib_decompress(stored, out).ok()),
+            Self::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(stored, out).ok()),
+            Self::Lzw => lzw(stored, out),
+            Self::PackBits => pack_bits(stored, out),
+            Self::Group4 => group4(stored, out, width),
+        };
+        written.ok_or_else(|| ReadError::damaged(format!("a block is not valid {self:?} data")))
+    }
+}
+
+fn lzw(mut stored: &[u8], out: &mut [u8]) -> Option<usize> {
+    let configuration = weezl::decode::Configuration::with_tiff_size_switch(weezl::BitOrder::Msb, 8);
+    let (mut decoder, mut written) = (configuration.with_yield_on_full_buffer(true).build(), 0);
+    while written < out.len() {
+        let step = decoder.decode_bytes(stored, &mut out[written..]);
+        stored = &stored[step.consumed_in..];
+        written += step.consumed_out;
+        if !matches!(step.status.ok()?, weezl::LzwStatus::Ok) {
+            break;
+        }
+    }
+    Some(written)
+}
+
+fn pack_bits(mut stored: &[u8], out: &mut [u8]) -> Option<usize> {
+    let mut written = 0;
+    while written < out.len()
+        && let Some(&header) = stored.split_off_first()
+    {
+        let count = usize::from(header.cast_signed().unsigned_abs()) + 1;
+        match header.cast_signed() {
+            i8::MIN => continue,
+            0.. => out.get_mut(written..written + count)?.copy_from_slice(stored.split_off(..count)?),
+            _ => out.get_mut(written..written + count)?.fill(*stored.split_off_first()?),
+        }
+        written += count;
+    }
+    Some(written)
+}
+
+fn group4(stored: &[u8], out: &mut [u8], width: usize) -> Option<usize> {
+    let bytes = stored.iter().copied().map(Ok::<u8, std::convert::Infallible>);
+    let mut decoder = fax::decoder::Group4Decoder::new(bytes, width as u32).ok()?;
+    let mut written = 0;
+    for row in out.chunks_exact_mut(width.div_ceil(8)) {
+        if decoder.advance().ok()? == fax::decoder::DecodeStatus::End {
+            break;
+        }
+        // A row starts white, so each pair of transitions bounds a run of ones.
+        for run in decoder.transition().chunks(2) {
+            for column in run[0] as usize..run.get(1).map_or(width, |&end| width.min(end as usize)) {
+                row[column / 8] |= 0x80 >> (column % 8);
+            }
+        }
+        written += row.len();
+    }
+    Some(written)
+}

@@ -1,0 +1,144 @@
+//! `quadrat query`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use quadrat_engine::output::{Destination, Format, OutputFile};
+use quadrat_engine::zones::{Failure, VectorFile};
+use quadrat_engine::{Error, Options, Query, Result, Zones};
+use quadrat_formats::Gdal;
+use quadrat_raster::crs::Projector;
+
+use crate::sources::Sources;
+use crate::{Exit, progress};
+
+/// Run Raster SQL over one zone or a list of them
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  quadrat query --raster rain=rain.tif --features districts.gpkg --id-field name \\\n    \
+    --sql \"SELECT AVG(rain) FROM rain\" --out rain.csv"
+)]
+pub struct Arguments {
+    /// The query
+    #[arg(long, allow_hyphen_values = true)]
+    sql: String,
+    #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
+    place: Place,
+    /// table on a terminal, or what --out's extension says, or else json
+    #[arg(long, value_parser = PossibleValuesParser::new(Format::NAMES.map(|(name, _)| name)).try_map(|name| Format::named(&name).ok_or("")))]
+    format: Option<Format>,
+    /// Write to this file, which appears whole or not at all
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Print the plan instead of running it
+    #[arg(long)]
+    explain: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Zones (by default, the rasters' extent)")]
+struct Place {
+    /// A vector file, all of it as one zone
+    #[arg(long, value_name = "FILE", groups = ["zone", "file"])]
+    geometry: Option<String>,
+    /// A vector file, each feature with its own rows
+    #[arg(long, value_name = "FILE", groups = ["zone", "file"])]
+    features: Option<String>,
+    /// A box
+    #[arg(long, value_name = "W,S,E,N", group = "zone", allow_hyphen_values = true, value_parser = corners)]
+    bbox: Option<[f64; 4]>,
+    /// The property that names each feature [default: its position, as `feature`]
+    #[arg(long, value_name = "NAME", requires = "features", conflicts_with_all = ["geometry", "bbox"])]
+    id_field: Option<String>,
+    /// Properties to carry into the result, separated by commas
+    #[arg(long, value_name = "COLUMNS", requires = "features", conflicts_with_all = ["geometry", "bbox"], value_delimiter = ',')]
+    keep: Vec<String>,
+    /// The layer of a vector file that has several
+    #[arg(long, value_name = "NAME", requires = "file")]
+    layer: Option<String>,
+    /// The CRS of the zones' coordinates, such as EPSG:32633, whatever their file says
+    #[arg(long, value_name = "CRS", requires = "zone")]
+    zone_crs: Option<String>,
+}
+
+impl Arguments {
+    pub async fn run(self) -> Result<Exit> {
+        let format = self.format()?;
+        let (catalog, zones) = (self.sources.open().await?, self.place.zones().await?);
+        let query =
+            Query::plan(&self.sql, &catalog, zones, Options { progress: progress::bar(), ..Options::default() })
+                .await?;
+        if self.explain {
+            std::io::stdout().write_all(query.explain().as_bytes())?;
+            return Ok(Exit::Done);
+        }
+        let mut out = match (&self.out, format) {
+            (Some(path), _) => OutputFile::create(Destination::File(path))
+                .map_err(|error| Error::Request(format!("cannot write {}: {}", path.display(), error.kind())))?,
+            (None, Format::Csv | Format::Table) => OutputFile::create(Destination::Stream)?,
+            (None, _) => OutputFile::create(Destination::HeldBack)?,
+        };
+        let unfinished = out.temporary_path().map(PathBuf::from);
+        tokio::spawn(async {
+            if tokio::signal::ctrl_c().await.is_ok() {
+                let _ = unfinished.map(std::fs::remove_file);
+                std::process::exit(Exit::Interrupted as i32);
+            }
+        });
+        let failures = format.write(query.execute()?, out.writer()).await?;
+        out.commit()?;
+        report(&failures)
+    }
+
+    fn format(&self) -> Result<Format> {
+        let is_terminal = std::io::stdout().is_terminal();
+        let extension =
+            self.out.as_ref().and_then(|path| path.extension()).map(|extension| extension.to_string_lossy());
+        match (self.format, extension) {
+            (Some(Format::Parquet | Format::GeoParquet), _) if is_terminal && self.out.is_none() => {
+                Err(Error::Request("Parquet is not for a terminal; give --out".into()))
+            }
+            (Some(format), _) => Ok(format),
+            (None, Some(extension)) => Format::named(&extension).ok_or_else(|| {
+                Error::Request(format!("--out cannot write .{extension}; use .csv, .json, .parquet, .geojson or .geoparquet, or give --format"))
+            }),
+            (None, None) => Ok(if is_terminal && self.out.is_none() { Format::Table } else { Format::Json }),
+        }
+    }
+}
+
+impl Place {
+    async fn zones(&self) -> Result<Zones> {
+        let file = |address| VectorFile {
+            address,
+            layer: self.layer.as_deref(),
+            crs: self.zone_crs.as_deref(),
+            formats: Some(&Gdal),
+        };
+        let keep: Vec<_> = self.keep.iter().map(|name| name.trim().to_owned()).collect();
+        match (&self.geometry, &self.features, self.bbox) {
+            (Some(address), ..) => Zones::union_of(&file(address)).await,
+            (_, Some(address), _) => Zones::list_of(&file(address), self.id_field.as_deref(), &keep).await,
+            (.., Some(bbox)) => {
+                Zones::bbox(bbox, self.zone_crs.as_deref().map(|crs| Gdal.parse(crs)).transpose()?.unwrap_or_default())
+            }
+            _ => Ok(Zones::extent()),
+        }
+    }
+}
+
+fn corners(text: &str) -> Result<[f64; 4], &'static str> {
+    let numbers: Option<Vec<f64>> = text.split(',').map(|number| number.trim().parse().ok()).collect();
+    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or("give four numbers: west, south, east, north")
+}
+
+fn report(failures: &[Failure]) -> Result<Exit> {
+    let mut stderr = std::io::BufWriter::new(std::io::stderr().lock());
+    for failure in failures {
+        writeln!(stderr, "failed: {failure}")?;
+    }
+    Ok(if failures.is_empty() { Exit::Done } else { Exit::Partial })
+}
