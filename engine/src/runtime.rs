@@ -22,6 +22,7 @@ pub fn run<F: Future<Output: Send>>(
     let io_threads = rayon::current_num_threads().div_ceil(4);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(io_threads)
+        .max_blocking_threads(io_threads)
         .thread_stack_size(STACK_BYTES / 8)
         .enable_all()
         .build()

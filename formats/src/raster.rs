@@ -16,6 +16,7 @@ use quadrat_raster::crs::{Crs, CrsError};
 use quadrat_raster::dataset::{Band, Dataset, PIXEL_COORDINATES, RasterFormats};
 use quadrat_raster::grid::MAX_INDEX;
 use quadrat_raster::image::{Image, Layout, Pixels, array_of};
+use quadrat_raster::store::Stored;
 
 use crate::Gdal;
 use crate::crs::crs_of;
@@ -181,15 +182,15 @@ impl Image for GdalImage {
     }
 
     /// GDAL does its own reading as it decodes.
-    async fn fetch(&self, blocks: &[u64]) -> Result<Vec<Bytes>, ReadError> {
-        Ok(vec![Bytes::new(); blocks.len()])
+    async fn fetch(&self, blocks: &[u64]) -> Result<Vec<Stored>, ReadError> {
+        Ok(vec![Stored::Fetched(Bytes::new()); blocks.len()])
     }
 
-    fn cost(&self, _: &Bytes) -> usize {
+    fn cost(&self, _: &Stored) -> usize {
         self.layout.block_bytes()
     }
 
-    fn decode(&self, block: u64, _: &Bytes) -> Result<Pixels, ReadError> {
+    fn decode(&self, block: u64, _: &Stored) -> Result<Pixels, ReadError> {
         let values = match self.layout.data_type {
             DataType::UInt8 | DataType::Int8 => self.read::<u8>(block),
             DataType::UInt16 => self.read::<u16>(block),

@@ -65,8 +65,8 @@ fn inside_archive(path: String) -> String {
         _ => None,
     };
     match members.iter().filter_map(dataset).unique().exactly_one() {
-        Ok(member) => format!("{root}/{}", member.display()),
-        Err(_) => root,
+        Ok(member) if !member.as_os_str().is_empty() => format!("{root}/{}", member.display()),
+        _ => root,
     }
 }
 

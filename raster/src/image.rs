@@ -6,9 +6,9 @@ use arrow::array::{ArrayData, ArrayRef, make_array};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
-use bytes::Bytes;
 
 use crate::ReadError;
+use crate::store::Stored;
 
 /// The most bytes that one block may decode to.
 pub const MAX_BLOCK_BYTES: usize = 1 << 30;
@@ -87,18 +87,18 @@ pub trait Image: Debug + Send + Sync {
     fn is_remote(&self) -> bool;
 
     /// The stored bytes of each of these blocks.
-    async fn fetch(&self, blocks: &[u64]) -> Result<Vec<Bytes>, ReadError>;
+    async fn fetch(&self, blocks: &[u64]) -> Result<Vec<Stored>, ReadError>;
 
     /// The cost of decoding a fetched block, counted in compressed bytes.
-    fn cost(&self, stored: &Bytes) -> usize {
-        stored.len()
+    fn cost(&self, stored: &Stored) -> usize {
+        stored.size()
     }
 
     /// Decodes a fetched block, padded to the full size of a block.
     ///
     /// # Errors
     /// If the bytes are damaged.
-    fn decode(&self, block: u64, stored: &Bytes) -> Result<Pixels, ReadError>;
+    fn decode(&self, block: u64, stored: &Stored) -> Result<Pixels, ReadError>;
 }
 
 /// Bytes in one pixel of a numeric type.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::io::ErrorKind;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
@@ -15,7 +16,8 @@ use object_store::http::HttpBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    BackoffConfig, ClientConfigKey, ClientOptions, GetOptions, GetRange, ObjectMeta, ObjectStore, RetryConfig,
+    BackoffConfig, ClientConfigKey, ClientOptions, GetOptions, GetRange, GetResult, GetResultPayload, ObjectMeta,
+    ObjectStore, RetryConfig,
 };
 use url::{Position, Url};
 
@@ -41,6 +43,38 @@ enum Scheme {
     File,
     S3,
     Http,
+}
+
+/// The stored bytes of a block.
+#[derive(Clone, Debug)]
+pub enum Stored {
+    /// They have been fetched.
+    Fetched(Bytes),
+    /// They are in a local file. The worker that decodes them reads them, so they arrive in its own cache, and a
+    /// block that a filter makes needless is never read.
+    InFile(Arc<std::fs::File>, Range<u64>),
+}
+
+impl Stored {
+    /// How many bytes there are.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Fetched(bytes) => bytes.len(),
+            Self::InFile(_, range) => (range.end - range.start) as usize,
+        }
+    }
+
+    pub(crate) fn read(&self) -> Result<Bytes, ReadError> {
+        match self {
+            Self::Fetched(bytes) => Ok(bytes.clone()),
+            Self::InFile(file, range) => {
+                let mut bytes = vec![0; self.size()];
+                file.read_exact_at(&mut bytes, range.start).map_err(store_error)?;
+                BYTES.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+                Ok(bytes.into())
+            }
+        }
+    }
 }
 
 /// The address of a file or folder. It displays without credentials or signatures.
@@ -171,18 +205,43 @@ impl Location {
         }
     }
 
-    /// Reads a range of one version of the file.
-    pub(crate) async fn read_range(&self, range: Range<u64>, version: &ObjectMeta) -> Result<Bytes, ReadError> {
+    /// Asks for a range of one version of the file.
+    async fn get_range(&self, range: Range<u64>, version: &ObjectMeta) -> Result<GetResult, ReadError> {
         // A weak tag never satisfies If-Match, so the reply's own description is compared too.
         let if_match = version.e_tag.clone().filter(|tag| !tag.starts_with("W/"));
-        let length = range.end - range.start;
-        match self.get(GetOptions { range: Some(range.into()), if_match, ..Default::default() }).await {
-            Ok((found, _)) if identity(&found) != identity(version) => Err(ReadError::Replaced),
-            Ok((_, bytes)) if bytes.len() as u64 == length => Ok(bytes),
-            Ok(_) => Err(ReadError::Store("the store sent too few bytes".into())),
-            Err(object_store::Error::NotFound { .. }) => Err(ReadError::Replaced),
+        REQUESTS.fetch_add(1, Ordering::Relaxed);
+        match self
+            .store
+            .get_opts(&self.path, GetOptions { range: Some(range.into()), if_match, ..Default::default() })
+            .await
+        {
+            Ok(reply) if identity(&reply.meta) == identity(version) => Ok(reply),
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Err(ReadError::Replaced),
             Err(error) => Err(self.explain(&error)),
         }
+    }
+
+    /// Reads a range of one version of the file.
+    pub(crate) async fn read_range(&self, range: Range<u64>, version: &ObjectMeta) -> Result<Bytes, ReadError> {
+        let length = range.end - range.start;
+        let bytes = self.get_range(range, version).await?.bytes().await.map_err(|error| self.explain(&error))?;
+        BYTES.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        if bytes.len() as u64 == length {
+            Ok(bytes)
+        } else {
+            Err(ReadError::Store("the store sent too few bytes".into()))
+        }
+    }
+
+    /// One version of a file on this machine, open for reading. A remote one gives `None`.
+    pub(crate) async fn open_local(&self, version: &ObjectMeta) -> Result<Option<std::fs::File>, ReadError> {
+        if self.is_remote() {
+            return Ok(None);
+        }
+        Ok(match self.get_range(0..1, version).await?.payload {
+            GetResultPayload::File(file, _) => Some(file),
+            GetResultPayload::Stream(_) => None,
+        })
     }
 
     async fn get(&self, options: GetOptions) -> object_store::Result<(ObjectMeta, Bytes)> {

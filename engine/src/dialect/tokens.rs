@@ -23,6 +23,10 @@ pub fn tokenize(sql: &str, catalog: &Catalog) -> Result<Vec<TokenWithSpan>> {
     }
     let raw = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
     let raw = raw.map_err(|error| Error::Request(format!("Syntax error: {error}")))?;
+    match raw.iter().map(|first| &first.token).find(|first| !matches!(first, Token::Whitespace(_) | Token::LParen)) {
+        Some(Token::Word(Word { keyword: Keyword::SELECT | Keyword::WITH, .. })) => {}
+        _ => refuse!("The query must be one SELECT statement"),
+    }
     let (mut tokens, mut depth, mut rest) = (Vec::new(), 0usize, &raw[..]);
     while let [first, after @ ..] = rest {
         let (token, extra) = repair(&first.token, after, catalog);

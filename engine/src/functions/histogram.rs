@@ -112,8 +112,13 @@ impl AggregateUDFImpl for HistogramStatistic {
         self.statistic != Statistic::Median
     }
 
+    /// It sorts for itself, but DataFusion tells an insensitive aggregate nothing of `ORDER BY ... DESC`.
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        AggregateOrderSensitivity::Insensitive
+        AggregateOrderSensitivity::Beneficial
+    }
+
+    fn with_beneficial_ordering(self: Arc<Self>, _: bool) -> Result<Option<Arc<dyn AggregateUDFImpl>>> {
+        Ok(Some(self))
     }
 
     fn state_fields(&self, state: StateFieldsArgs) -> Result<Vec<FieldRef>> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use chrono::Datelike;
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch,
-    StringArray,
+    Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, PrimitiveArray,
+    RecordBatch, StringArray,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::Result;
@@ -29,6 +29,7 @@ pub enum Cell<'a> {
 
 impl Cell<'_> {
     /// Appends the plain text of the value. A whole number has no fraction, and no other is rounded.
+    #[inline]
     pub fn write_to(self, out: &mut Vec<u8>) {
         // Writing to a vector cannot fail.
         let _ = match self {
@@ -97,6 +98,21 @@ impl Cells {
         })
     }
 
+    /// Whether a number or date is the same as in the row before.
+    #[inline]
+    pub fn repeats_previous(&self, row: usize) -> bool {
+        fn repeats<T: ArrowPrimitiveType>(array: &PrimitiveArray<T>, row: usize) -> bool {
+            row > 0 && array.value(row) == array.value(row - 1) && array.is_valid(row) == array.is_valid(row - 1)
+        }
+        match self {
+            Self::Whole(array) => repeats(array, row),
+            Self::Real(array) => repeats(array, row),
+            Self::Date(array) => repeats(array, row),
+            _ => false,
+        }
+    }
+
+    #[inline]
     pub fn get(&self, row: usize) -> Cell<'_> {
         match self {
             Self::Boolean(array) if array.is_valid(row) => Cell::Boolean(array.value(row)),

@@ -89,9 +89,22 @@ async fn write_list(
 fn objects(about: &About, rows: &Rows) -> Result<Vec<u8>> {
     let (columns, keys) = (Cells::of_batch(about, &rows.batch)?, keys(about));
     let mut text = Vec::with_capacity(rows.batch.num_rows() * keys.iter().map(|key| key.len() + 16).sum::<usize>());
+    // Neighbouring pixels share their latitude and often their values, and copying is quicker than formatting.
+    let mut last_written = vec![0..0; columns.len()];
     for row in 0..rows.batch.num_rows() {
         text.push(b',');
-        write_object(keys.iter().zip(&columns).map(|(key, cells)| (&key[..], cells.get(row))), &mut text);
+        let mut separator = b'{';
+        for (key, cells, last) in itertools::izip!(&keys, &columns, &mut last_written) {
+            text.push(std::mem::replace(&mut separator, b','));
+            if cells.repeats_previous(row) {
+                text.extend_from_within(last.clone());
+            } else {
+                last.start = text.len();
+                write_member((key, cells.get(row)), &mut text);
+                last.end = text.len();
+            }
+        }
+        text.push(b'}');
     }
     Ok(text)
 }
@@ -105,15 +118,18 @@ fn key(name: &str) -> Vec<u8> {
 }
 
 fn write_object<'a>(members: impl Iterator<Item = (&'a [u8], Cell<'a>)>, out: &mut Vec<u8>) {
-    write_joined(members, *b"{}", out, |(key, cell), out| {
-        out.extend(key);
-        match cell {
-            Cell::Null => out.extend(b"null"),
-            Cell::Text(text) => drop(serde_json::to_writer(out, text)),
-            Cell::Date(_) => write_joined([cell], *b"\"\"", out, Cell::write_to),
-            _ => cell.write_to(out),
-        }
-    });
+    write_joined(members, *b"{}", out, write_member);
+}
+
+#[inline]
+fn write_member((key, cell): (&[u8], Cell), out: &mut Vec<u8>) {
+    out.extend_from_slice(key);
+    match cell {
+        Cell::Null => out.extend(b"null"),
+        Cell::Text(text) => drop(serde_json::to_writer(out, text)),
+        Cell::Date(_) => write_joined([cell], *b"\"\"", out, Cell::write_to),
+        _ => cell.write_to(out),
+    }
 }
 
 fn write_joined<T>(

@@ -97,4 +97,4 @@ fn converted<T: Send + 'static>(
 }
 
 /// Rows of text to a worker's job.
-const TEXT_ROWS: usize = 1 << 13;
+const TEXT_ROWS: usize = 1 << 12;

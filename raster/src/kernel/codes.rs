@@ -135,7 +135,11 @@ vectorised! {
 
 vectorised! {
     fn any_bits(codes: &[u16]) -> u16 {
-        codes.iter().fold(0, |bits, code| bits | code)
+        let mut bits = 0;
+        for code in codes {
+            bits |= code;
+        }
+        bits
     }
 }
 

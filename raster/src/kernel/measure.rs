@@ -182,15 +182,20 @@ impl Run {
 
 vectorised! {
     fn add_integers(operation: Operation, totals: &mut [i128], runs: &[Run], segments: &[Segment], values: &[i64]) {
+        // Vectors have no 128-bit integers, but fewer than 2^30 values of 33 bits cannot overflow 64.
+        let may_overflow = fold(values, 0, |bits, value| bits | value ^ (value >> 63)) >> 33 != 0;
         for run in runs {
             let (total, values) = (&mut totals[run.tally as usize], run.of(values));
             *total = match operation {
-                Operation::Min => (*total).min(values.iter().fold(i64::MAX, |least, &value| least.min(value)).into()),
-                Operation::Max => (*total).max(values.iter().fold(i64::MIN, |most, &value| most.max(value)).into()),
+                Operation::Min => (*total).min(fold(values, i64::MAX, i64::min).into()),
+                Operation::Max => (*total).max(fold(values, i64::MIN, i64::max).into()),
+                _ if may_overflow => {
+                    let sum: i128 = values.iter().map(|&value| i128::from(value)).sum();
+                    *total + sum * i128::from(segments[run.segment as usize].repeat)
+                }
                 _ => {
-                    // Halves are summed apart: neither can overflow, and vectors have no wider integers.
-                    let (high, low) = values.iter().fold((0, 0), |(high, low), value| (high + (value >> 32), low + (value & 0xFFFF_FFFF)));
-                    *total + ((i128::from(high) << 32) + i128::from(low)) * i128::from(segments[run.segment as usize].repeat)
+                    let sum = fold(values, 0, i64::wrapping_add);
+                    *total + i128::from(sum) * i128::from(segments[run.segment as usize].repeat)
                 }
             };
         }
@@ -211,12 +216,24 @@ vectorised! {
     }
 }
 
+/// The standard fold may be compiled apart from its caller, and so without the caller's vector instructions.
+#[inline(always)]
+fn fold(values: &[i64], mut result: i64, combine: impl Fn(i64, i64) -> i64) -> i64 {
+    for &value in values {
+        result = combine(result, value);
+    }
+    result
+}
+
 /// Folds in fixed lanes, so that it vectorises and yet every processor gives the same digits.
 #[inline(always)]
 fn fold_lanes(values: &[f64], start: f64, term: impl Fn(f64) -> f64, combine: impl Fn(f64, f64) -> f64) -> f64 {
     const LANES: usize = 16;
     let (chunks, rest) = values.as_chunks::<LANES>();
-    let mut result = rest.iter().fold(start, |result, &value| combine(result, term(value)));
+    let mut result = start;
+    for &value in rest {
+        result = combine(result, term(value));
+    }
     if !chunks.is_empty() {
         let mut lanes = [start; LANES];
         for chunk in chunks {

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use bytes::Bytes;
 use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use crate::ReadError;
 use crate::image::{Image, Pixels};
+use crate::store::Stored;
 
 /// Decoded blocks are kept for later windows up to this size, or the size of one chunk's if that is more.
 const CACHE_BYTES: usize = 96 << 20;
@@ -18,7 +18,7 @@ const CACHE_BYTES: usize = 96 << 20;
 pub struct Fetch {
     image: Arc<dyn Image>,
     blocks: Mutex<Vec<u64>>,
-    stored: OnceCell<Result<Vec<Bytes>, ReadError>>,
+    stored: OnceCell<Result<Vec<Stored>, ReadError>>,
 }
 
 impl Fetch {
@@ -40,7 +40,7 @@ pub struct Block {
 }
 
 impl Block {
-    fn stored(&self) -> Result<&Bytes, ReadError> {
+    fn stored(&self) -> Result<&Stored, ReadError> {
         let stored = self.fetch.stored.get().expect("a window reaches a worker only after its fetches");
         stored.as_ref().map(|blocks| &blocks[self.slot]).map_err(Clone::clone)
     }

@@ -9,13 +9,14 @@ mod blocks;
 mod mosaic;
 mod sweep;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use futures::future::join_all;
-use futures::{Stream, StreamExt};
+use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use itertools::Itertools;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 
 pub use self::alignment::{AlignedSource, Alignment};
 use self::blocks::{BlockCache, Fetch};
@@ -177,22 +178,18 @@ impl Scan {
         self,
         work: impl Fn(Vec<Window>) -> T + Send + Sync + 'static,
     ) -> impl Stream<Item = T> + Send {
-        let is_remote = self.inputs.iter().any(|input| input.source.source.is_remote());
-        let chunks_ahead = cpu::threads() + if is_remote { REMOTE_CHUNKS } else { 1 };
         let (tasks_ahead, task_bytes) =
             if self.summarises { (4 * cpu::threads(), TASK_BYTES) } else { (2 * cpu::threads(), 0) };
-        let (sender, receiver) = mpsc::channel(chunks_ahead);
-        let planner = tokio::task::spawn_blocking(move || self.plan(&sender));
-        let chunks = futures::stream::unfold((receiver, planner), |(mut receiver, planner)| async {
-            match receiver.recv().await {
-                Some(loading) => Some((joined(loading).await, (receiver, planner))),
-                // A sweep that died must not look like one that finished.
-                None => {
-                    joined(planner).await;
-                    None
-                }
+        let is_remote = self.inputs.iter().any(|input| input.source.source.is_remote());
+        let (sender, mut receiver) = mpsc::channel(cpu::threads() + if is_remote { REMOTE_CHUNKS } else { 1 });
+        let runtime = is_remote.then(Handle::current);
+        std::thread::spawn(move || {
+            // A sweep that died must not look like one that finished.
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.plan(&sender, runtime.as_ref()))) {
+                let _ = sender.blocking_send(async { resume_unwind(panic) }.boxed());
             }
         });
+        let chunks = futures::stream::poll_fn(move |context| receiver.poll_recv(context)).then(|loading| loading);
         let work = Arc::new(work);
         let start = move |task| {
             let work = Arc::clone(&work);
@@ -204,18 +201,23 @@ impl Scan {
             .buffered(tasks_ahead)
     }
 
-    /// Sweeps the zones, and starts each chunk's fetches, until the sweep ends or the receiver leaves.
-    fn plan(&self, sender: &mpsc::Sender<JoinHandle<Vec<Window>>>) {
+    /// Sweeps the zones, and starts each chunk's fetches on `runtime`, until the sweep ends or the receiver leaves.
+    /// Local files need no runtime: their fetches only locate blocks, which is quicker than a change of thread.
+    fn plan(&self, sender: &mpsc::Sender<BoxFuture<'static, Vec<Window>>>, runtime: Option<&Handle>) {
         let window_pixels = self.windows.columns.block as usize * self.windows.rows.block as usize;
         let bytes_per_pixel: usize = self.inputs.iter().map(|input| pixel_bytes(&input.source.source.data_type)).sum();
         let chunk_windows = (CHUNK_BYTES / (window_pixels * bytes_per_pixel).max(1)).clamp(1, MAX_CHUNK_WINDOWS);
         let mut cache = BlockCache::default();
         for windows in &Sweep::new(self).flatten().chunks(chunk_windows) {
             let Chunk { windows, fetches } = self.chunk(windows.collect(), &mut cache);
-            let loading = tokio::spawn(async move {
+            let load = async move {
                 join_all(fetches.iter().map(|fetch| fetch.load())).await;
                 windows
-            });
+            };
+            let loading = match runtime {
+                Some(runtime) => runtime.spawn(load).unwrap_or_else(|error| resume_unwind(error.into_panic())).boxed(),
+                None => std::future::ready(futures::executor::block_on(load)).boxed(),
+            };
             if sender.blocking_send(loading).is_err() {
                 break;
             }
@@ -230,10 +232,6 @@ impl Scan {
         }
         Chunk { windows, fetches: cache.end_chunk() }
     }
-}
-
-async fn joined<T>(task: JoinHandle<T>) -> T {
-    task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 fn tasks(windows: Vec<Window>, task_bytes: usize) -> Vec<Vec<Window>> {

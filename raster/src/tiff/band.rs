@@ -9,7 +9,6 @@ use arrow::array::{ArrayRef, Float64Array};
 use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::compute::cast;
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::future::{try_join, try_join_all};
 
 use super::codec::Codec;
@@ -19,7 +18,7 @@ use super::samples::{Predictor, Samples};
 use crate::ReadError;
 use crate::grid::MAX_INDEX;
 use crate::image::{Image, Layout, MAX_BLOCK_BYTES, Pixels, array_of, bytes_of, pixel_bytes};
-use crate::store::identity;
+use crate::store::{Stored, identity};
 
 /// An uncompressed strip larger than this is read row by row.
 const MAX_PLAIN_STRIP_BYTES: usize = 1 << 20;
@@ -197,13 +196,14 @@ impl Image for Band {
         self.blocks.file.location.is_remote()
     }
 
-    async fn fetch(&self, blocks: &[u64]) -> Result<Vec<Bytes>, ReadError> {
+    async fn fetch(&self, blocks: &[u64]) -> Result<Vec<Stored>, ReadError> {
         let plane = (self.index / self.blocks.samples.interleaved) as u64;
         let ranges = try_join_all(blocks.iter().map(|&block| self.blocks.locate(plane, block))).await?;
         self.blocks.file.ranges(&ranges).await
     }
 
-    fn decode(&self, block: u64, stored: &Bytes) -> Result<Pixels, ReadError> {
+    fn decode(&self, block: u64, stored: &Stored) -> Result<Pixels, ReadError> {
+        let stored = &stored.read()?;
         if stored.is_empty() {
             return Ok(Pixels::Constant(Arc::clone(&self.blocks.sparse)));
         }

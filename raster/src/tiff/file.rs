@@ -11,7 +11,7 @@ use object_store::ObjectMeta;
 use tokio::sync::OnceCell;
 
 use crate::ReadError;
-use crate::store::Location;
+use crate::store::{Location, Stored};
 
 /// The header, offset tables included, is read in pages of this size: 8,192 blocks' worth of one table.
 pub const PAGE_BYTES: u64 = 32 << 10;
@@ -56,7 +56,10 @@ impl File {
     }
 
     /// The bytes of each range, with neighbours merged and all requests in flight at once.
-    pub async fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>, ReadError> {
+    pub async fn ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Stored>, ReadError> {
+        if let Some(file) = self.location.open_local(&self.version).await?.map(Arc::new) {
+            return Ok(ranges.iter().map(|range| Stored::InFile(Arc::clone(&file), range.clone())).collect());
+        }
         let wanted = ranges.iter().filter(|range| !range.is_empty()).cloned().sorted_by_key(|range| range.start);
         let merged = wanted
             .coalesce(
@@ -73,6 +76,6 @@ impl File {
             let start = merged[request].start;
             replies[request].slice((range.start - start) as usize..(range.end - start) as usize)
         };
-        Ok(ranges.iter().map(cut).collect())
+        Ok(ranges.iter().map(cut).map(Stored::Fetched).collect())
     }
 }

@@ -16,6 +16,8 @@ use crate::grid::Grid;
 const STRAIGHT_PIXELS: f64 = 1e-4;
 /// An S-shaped image has its middle on the chord, so edges longer than this many degrees are halved regardless.
 const MAX_EDGE_DEGREES: f64 = 1.0;
+/// Zones are kept this far, a tenth of a millimetre, from a seam of the map.
+const CLEARANCE_DEGREES: f64 = 1e-9;
 const MAX_HALVINGS: usize = 20;
 const SAMPLE_STEPS: u32 = 32;
 
@@ -88,8 +90,10 @@ impl Reprojection {
 
     /// Splits bounds at the meridian where the projection jumps from one side of the map to the other, if it does.
     fn cut_at_seam(&self, bounds: Bounds) -> Vec<Bounds> {
-        const CLEARANCE_DEGREES: f64 = 1e-9;
-        let (min, max) = (bounds.min(), bounds.max());
+        // The seam is often at both ends, where it could be taken for either side of the map.
+        let clearance = Coord { x: CLEARANCE_DEGREES, y: 0.0 };
+        let (min, max) = (bounds.min() + clearance, bounds.max() - clearance);
+        let bounds = Bounds::new(min, max);
         let gap = |(west, east): (f64, f64)| {
             let [a, b] = [west, east].map(|x| self.image(Coord { x, y: bounds.center().y }));
             Some((a.x - b.x).hypot(a.y - b.y)).filter(|gap| gap.is_finite()).unwrap_or(0.0)
@@ -118,7 +122,8 @@ impl Reprojection {
             Zone::Everywhere => Ok(Zone::Everywhere),
             Zone::Points(points) => {
                 let is_near = |point: &&Coord| {
-                    self.neighbourhood.is_empty() || self.shifted_bounds().any(|bounds| holds(bounds, **point))
+                    let is_in = |(&bounds, &shift): (&Bounds, &Coord)| holds(bounds, **point + shift);
+                    self.neighbourhood.is_empty() || self.placings().any(is_in)
                 };
                 let mut points = points.iter().filter(is_near).copied().collect_vec();
                 self.forward.apply(&mut points);
@@ -132,21 +137,21 @@ impl Reprojection {
         }
     }
 
-    fn shifted_bounds(&self) -> impl Iterator<Item = Bounds> {
-        let shifts: &[f64] = if self.from_degrees { &[0.0, -360.0, 360.0] } else { &[0.0] };
-        let shifted = |(bounds, &x): (&Bounds, &f64)| {
-            Bounds::new(bounds.min() + Coord { x, y: 0.0 }, bounds.max() + Coord { x, y: 0.0 })
-        };
-        self.neighbourhood.iter().cartesian_product(shifts).map(shifted)
+    /// Each part of the neighbourhood, with each shift of longitude that may bring a zone into it.
+    fn placings(&self) -> impl Iterator<Item = (&Bounds, &Coord)> {
+        const TURNS: [Coord; 3] = [Coord { x: 0.0, y: 0.0 }, Coord { x: -360.0, y: 0.0 }, Coord { x: 360.0, y: 0.0 }];
+        self.neighbourhood.iter().cartesian_product(&TURNS[..if self.from_degrees { 3 } else { 1 }])
     }
 
     fn clip(&self, polygon: &Polygon) -> Vec<Vec<Vec<Coord>>> {
         if self.neighbourhood.is_empty() {
             return vec![rings(polygon).map(|ring| ring.0.clone()).collect()];
         }
-        let clipped =
-            |bounds| rings(polygon).map(|ring| clip_ring(ring, bounds)).filter(|ring| ring.len() > 3).collect();
-        self.shifted_bounds().map(clipped).collect()
+        let clipped = |(&bounds, &shift): (&Bounds, &Coord)| {
+            let shifted = rings(polygon).map(|ring| ring.coords().map(|&vertex| vertex + shift).collect());
+            shifted.map(|ring| clip_ring(ring, bounds)).filter(|ring| ring.len() > 3).collect()
+        };
+        self.placings().map(clipped).collect()
     }
 
     fn polygon(&self, rings: Vec<Vec<Coord>>) -> Result<Option<Polygon>, ZoneError> {
@@ -232,15 +237,16 @@ fn around(points: &[Coord]) -> Bounds {
 }
 
 fn holds(bounds: Bounds, point: Coord) -> bool {
-    (bounds.min().x..=bounds.max().x).contains(&point.x) && (bounds.min().y..=bounds.max().y).contains(&point.y)
+    (bounds.min().x - CLEARANCE_DEGREES..=bounds.max().x + CLEARANCE_DEGREES).contains(&point.x)
+        && (bounds.min().y..=bounds.max().y).contains(&point.y)
 }
 
 /// Sutherland and Hodgman's clipping. It may leave doubled edges along the bounds, which the even-odd rule ignores.
-fn clip_ring(ring: &LineString, bounds: Bounds) -> Vec<Coord> {
+fn clip_ring(ring: Vec<Coord>, bounds: Bounds) -> Vec<Coord> {
     let (min, max) = (bounds.min(), bounds.max());
     let depths: [&dyn Fn(Coord) -> f64; 4] =
         [&|at| at.x - min.x, &|at| max.x - at.x, &|at| at.y - min.y, &|at| max.y - at.y];
-    depths.iter().fold(ring.0.clone(), |ring, depth| {
+    depths.iter().fold(ring, |ring, depth| {
         let mut kept = Vec::new();
         for &[from, to] in ring.array_windows() {
             let (start, end) = (depth(from), depth(to));

@@ -1,0 +1,15 @@
+//! Quadrat's end-to-end tests, as one binary because each links DataFusion.
+//!
+//! Every test makes its own inputs, and its expected values come from arithmetic or from GDAL.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod contract;
+mod kit;
+mod lists;
+mod outputs;
+mod properties;
+mod rasters;
+mod recipes;
+mod remote;
+mod sql;
+mod zone_files;

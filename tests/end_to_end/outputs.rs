@@ -1,0 +1,68 @@
+//! The formats of a result, and files that appear whole or not at all.
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{Float64Type, Int64Type};
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use serde_json::{Value, json};
+
+use crate::kit::{Site, collection, degrees, polygon};
+
+#[test]
+fn csv_keeps_every_digit_and_disarms_formulas() {
+    let site = Site::with_sixteen();
+    let features = ["=1+1", "-5", "@a,\"b\""].map(|name| (json!({"name": name}), polygon(0.0, 3.0, 1.0, 4.0)));
+    site.json("plots.geojson", &collection(features));
+    let flags = "--raster v=v.tif --features plots.geojson --id-field name --format csv";
+    let third = "-0.3333333333333333";
+    let expected = format!("name,'+x\n'=1+1,{third}\n-5,{third}\n\"'@a,\"\"b\"\"\",{third}\n");
+    assert_eq!(site.query(flags, "SELECT -v / 3 AS \"+x\" FROM v").stdout, expected);
+    assert_eq!(site.query(flags, "SELECT v FROM v WHERE v > 99").stdout, "name,v\n");
+}
+
+#[test]
+fn parquet_has_plain_types() {
+    let site = Site::new();
+    site.raster("v.tif", &degrees(2, 1), |_, _, _| u32::MAX);
+    assert_eq!(site.query("--raster v=v.tif --out sums.parquet", "SELECT SUM(v), AVG(v) AS mean FROM v").code, 0);
+    let file = std::fs::File::open(site.path("sums.parquet")).unwrap();
+    let batch = ParquetRecordBatchReader::try_new(file, 8).unwrap().next().unwrap().unwrap();
+    assert_eq!(batch.column(0).as_primitive::<Int64Type>().values(), &[2 * i64::from(u32::MAX)]);
+    assert_eq!(batch.column(1).as_primitive::<Float64Type>().values(), &[f64::from(u32::MAX)]);
+}
+
+#[test]
+fn geojson_has_each_zone_or_each_pixels_centre() {
+    let site = Site::with_sixteen();
+    let zone = polygon(0.25, 3.25, 1.75, 3.75);
+    site.json("plots.geojson", &collection([(json!({}), zone.clone())]));
+    let run = |sql| site.query("--raster v=v.tif --features plots.geojson --format geojson", sql).json();
+    assert_eq!(run("SELECT SUM(v) FROM v"), collection([(json!({"feature": 0, "v": 3}), zone)]));
+    let pulled: Value = run("SELECT latitude, longitude FROM v WHERE v = 2");
+    assert_eq!(pulled["features"][0]["geometry"], json!({"type": "Point", "coordinates": [1.5, 3.5]}));
+}
+
+#[test]
+fn a_failed_query_leaves_the_earlier_file() {
+    let site = Site::new();
+    site.write("v/01N_000E.tif", "not a tile");
+    site.json("env.json", &json!([{"name": "v", "source_uri": "v/{tile_id}.tif", "grid": "1/4"}]));
+    site.write("out/rows.csv", "earlier");
+    site.query("--env env.json --bbox 0,0,1,1 --out out/rows.csv", "SELECT v FROM v").fails(1, "01N_000E");
+    assert_eq!((site.read("out/rows.csv"), site.path("out").read_dir().unwrap().count()), ("earlier".into(), 1));
+    site.query("--env env.json --bbox 0,0,1,1 --out rows.xlsx", "SELECT v FROM v").fails(2, "cannot write .xlsx");
+}
+
+#[test]
+fn tables_plans_and_layers_are_printed() {
+    let site = Site::with_sixteen();
+    assert_eq!(
+        site.query("--raster v=v.tif --format table", "SELECT SUM(v) FROM v").stdout,
+        "+-----+\n| v   |\n+-----+\n| 136 |\n+-----+\n"
+    );
+    let plan = site.query("--raster v=v.tif --explain", "SELECT latitude FROM v WHERE v > 3 LIMIT 2").stdout;
+    assert!(
+        plan.contains("pixels, columns=[latitude]") && plan.contains("limit=2") && !plan.contains("FilterExec"),
+        "{plan}"
+    );
+    assert!(site.run(["layers", "--raster", "v=v.tif"]).stdout.contains("| v     | numbers (UInt8) | 4 x 4 |"));
+}

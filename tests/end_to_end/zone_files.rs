@@ -1,0 +1,106 @@
+//! Zones in each format, and as people save them.
+
+use serde_json::{Value, json};
+
+use crate::kit::{Run, Site, collection, polygon};
+
+fn plots() -> Site {
+    let site = Site::with_sixteen();
+    let features =
+        [(json!({"Name": "São"}), polygon(0.1, 0.1, 0.9, 0.9)), (json!({"Name": "007"}), polygon(2.1, 3.1, 3.9, 3.9))];
+    site.json("plots.geojson", &collection(features));
+    site
+}
+
+fn sums(site: &Site, file: &str) -> Run {
+    site.query(&format!("--raster v=v.tif --id-field Name --features {file}"), "SELECT SUM(v) FROM v")
+}
+
+fn expected() -> Value {
+    json!([{"Name": "São", "v": 13}, {"Name": "007", "v": 7}])
+}
+
+#[test]
+fn every_format_and_crs_gives_the_same_rows() {
+    let site = plots();
+    let conversions = [
+        "plots.shp -lco ENCODING=UTF-8 -dim XYZ",
+        "zipped.shp.zip -lco ENCODING=UTF-8",
+        "plots.gpkg -t_srs EPSG:32631 -nlt MULTISURFACE",
+        "plots.fgb -lco SPATIAL_INDEX=NO",
+        "plots.kml",
+        "plots.geojsonl",
+        "plots.csv -lco GEOMETRY=AS_WKT",
+        "mercator.geojson -t_srs EPSG:3857",
+    ];
+    for conversion in conversions {
+        let (file, options) = conversion.split_once(' ').unwrap_or((conversion, "-q"));
+        site.tool(&format!("ogr2ogr {file} plots.geojson {options}"));
+        sums(&site, file).gives(expected());
+    }
+    site.query(
+        "--raster v=v.tif --id-field Name --features plots.gpkg --out plots.geoparquet",
+        "SELECT COUNT(*) FROM v",
+    );
+    sums(&site, "plots.geoparquet").gives(expected());
+}
+
+#[test]
+fn csv_as_spreadsheets_save_it_gives_the_same_rows() {
+    let site = plots();
+    let (first, second) = ("POLYGON ((0 0,1 0,1 1,0 1,0 0))", "MULTIPOLYGON Z (((2 3 9,4 3 9,4 4 9,2 4 9,2 3 9)))");
+    let point = format!("0101000000{}", hex::encode([0.5f64.to_le_bytes(); 2].concat()));
+    let files = [
+        format!("\u{feff}Name,WKT\r\nSão,\"{first}\"\r\n,\r\n007,\"{second}\"\r\n"),
+        format!("Plots of 2024\n\nname ; Geometry\nSão;{first}\n007;{second}\n"),
+        format!("geom\tName\n{point}\tSão\nSRID=4326;{second}\t007\n"),
+    ];
+    for text in files {
+        site.write("plots.csv", &text);
+        sums(&site, "plots.csv").gives(expected());
+        site.write(
+            "plots.csv",
+            Vec::from_iter(
+                format!("\u{feff}{}", text.trim_start_matches('\u{feff}')).encode_utf16().flat_map(u16::to_le_bytes),
+            ),
+        );
+        sums(&site, "plots.csv").gives(expected());
+    }
+    site.write("points.csv", "Name;Lat;Lon\nx;3,5;2,5\n");
+    sums(&site, "points.csv").gives(json!([{"Name": "x", "v": 3}]));
+    site.write("bare.csv", format!("WKT,Name\n{first},x\n"));
+    sums(&site, "bare.csv").fails(2, "line 2");
+    site.write("latin.csv", b"Name,WKT\nS\xE3o,POINT(0 0)\n");
+    sums(&site, "latin.csv").fails(2, "line 2 is not UTF-8");
+}
+
+#[test]
+fn metres_are_refused_until_their_crs_is_named() {
+    let site = plots();
+    site.tool("ogr2ogr metres.csv plots.geojson -t_srs EPSG:3857 -lco GEOMETRY=AS_WKT");
+    sums(&site, "metres.csv").fails(2, "--zone-crs");
+    sums(&site, "metres.csv --zone-crs EPSG:3857").gives(expected());
+    sums(&site, "metres.csv --zone-crs EPSG:0").fails(2, "not a known CRS");
+}
+
+#[test]
+fn a_file_of_several_layers_needs_one_named() {
+    let site = plots();
+    site.tool("ogr2ogr both.gpkg plots.geojson -nln first -limit 1");
+    site.tool("ogr2ogr -update both.gpkg plots.geojson -nln second");
+    sums(&site, "both.gpkg").fails(2, "--layer: first, second");
+    sums(&site, "both.gpkg --layer second").gives(expected());
+}
+
+#[test]
+fn a_file_that_is_cut_short_or_empty_is_refused() {
+    let site = plots();
+    site.tool("ogr2ogr plots.shp plots.geojson");
+    for file in ["plots.shp", "plots.geojson"] {
+        let whole = std::fs::read(site.path(file)).unwrap();
+        site.write(file, &whole[..whole.len() - 40]);
+        sums(&site, file).fails(2, file);
+    }
+    site.json("none.geojson", &collection([(json!({}), Value::Null)]));
+    site.query("--raster v=v.tif --geometry none.geojson", "SELECT SUM(v) FROM v").fails(2, "missing or empty");
+}
