@@ -23,8 +23,7 @@ impl Arguments {
             Ok(event) => invoke(&event).await,
             Err(error) => Error::Request(format!("{}: {error}", self.event.display())).into(),
         };
-        let mut stdout = std::io::stdout();
-        stdout.write_all(&document).and_then(|()| writeln!(stdout))?;
+        writeln!(std::io::stdout(), "{document}")?;
         Ok(match status {
             Status::Success => Exit::Done,
             Status::Failed => Exit::Refused,

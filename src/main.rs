@@ -1,5 +1,6 @@
 //! The `quadrat` command. Each subcommand has a file, and leaves the work to the libraries.
 
+mod batch;
 mod demo;
 mod invoke;
 mod layers;
@@ -7,8 +8,10 @@ mod progress;
 mod query;
 mod sources;
 
-use std::io::{ErrorKind, IsTerminal};
+use std::fmt::Display;
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -33,6 +36,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Query(Box<query::Arguments>),
+    Batch(Box<batch::Arguments>),
     Invoke(invoke::Arguments),
     Layers(layers::Arguments),
     Demo(demo::Arguments),
@@ -67,11 +71,31 @@ impl Command {
     async fn run(self) -> Result<Exit> {
         match self {
             Self::Query(arguments) => arguments.run().await,
+            Self::Batch(arguments) => arguments.run().await,
             Self::Invoke(arguments) => arguments.run().await,
             Self::Layers(arguments) => arguments.run().await,
             Self::Demo(arguments) => arguments.run(),
         }
     }
+}
+
+/// Names the features that failed, and says how the program ends.
+fn report(failures: &[impl Display]) -> Result<Exit> {
+    let mut stderr = std::io::BufWriter::new(std::io::stderr().lock());
+    for failure in failures {
+        writeln!(stderr, "failed: {failure}")?;
+    }
+    Ok(if failures.is_empty() { Exit::Done } else { Exit::Partial })
+}
+
+/// Makes Ctrl-C end the program at once, taking an unfinished file with it.
+fn exit_on_interrupt(unfinished: Option<PathBuf>) {
+    tokio::spawn(async {
+        if tokio::signal::ctrl_c().await.is_ok() {
+            let _ = unfinished.map(std::fs::remove_file);
+            std::process::exit(Exit::Interrupted as i32);
+        }
+    });
 }
 
 /// Logs go to stderr: warnings on a terminal, and whatever `RUST_LOG` asks for anywhere.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use quadrat_engine::output::{Destination, Format, OutputFile};
-use quadrat_engine::zones::{Failure, VectorFile};
+use quadrat_engine::zones::VectorFile;
 use quadrat_engine::{Error, Options, Query, Result, Zones};
 use quadrat_formats::Gdal;
 use quadrat_raster::crs::Projector;
@@ -42,10 +42,10 @@ pub struct Arguments {
 #[command(next_help_heading = "Zones (by default, the rasters' extent)")]
 struct Place {
     /// A vector file, all of it as one zone
-    #[arg(long, value_name = "FILE", groups = ["zone", "file"])]
+    #[arg(long, value_name = "FILE", group = "zone")]
     geometry: Option<String>,
     /// A vector file, each feature with its own rows
-    #[arg(long, value_name = "FILE", groups = ["zone", "file"])]
+    #[arg(long, value_name = "FILE", group = "zone")]
     features: Option<String>,
     /// A box
     #[arg(long, value_name = "W,S,E,N", group = "zone", allow_hyphen_values = true, value_parser = corners)]
@@ -56,12 +56,25 @@ struct Place {
     /// Properties to carry into the result, separated by commas
     #[arg(long, value_name = "COLUMNS", requires = "features", conflicts_with_all = ["geometry", "bbox"], value_delimiter = ',')]
     keep: Vec<String>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// How to read a file of zones.
+#[derive(clap::Args)]
+pub struct Reading {
     /// The layer of a vector file that has several
-    #[arg(long, value_name = "NAME", requires = "file")]
+    #[arg(long, value_name = "NAME")]
     layer: Option<String>,
     /// The CRS of the zones' coordinates, such as EPSG:32633, whatever their file says
-    #[arg(long, value_name = "CRS", requires = "zone")]
+    #[arg(long, value_name = "CRS")]
     zone_crs: Option<String>,
+}
+
+impl Reading {
+    pub fn file<'a>(&'a self, address: &'a str) -> VectorFile<'a> {
+        VectorFile { address, layer: self.layer.as_deref(), crs: self.zone_crs.as_deref(), formats: Some(&Gdal) }
+    }
 }
 
 impl Arguments {
@@ -81,16 +94,10 @@ impl Arguments {
             (None, Format::Csv | Format::Table) => OutputFile::create(Destination::Stream)?,
             (None, _) => OutputFile::create(Destination::HeldBack)?,
         };
-        let unfinished = out.temporary_path().map(PathBuf::from);
-        tokio::spawn(async {
-            if tokio::signal::ctrl_c().await.is_ok() {
-                let _ = unfinished.map(std::fs::remove_file);
-                std::process::exit(Exit::Interrupted as i32);
-            }
-        });
+        crate::exit_on_interrupt(out.temporary_path().map(PathBuf::from));
         let failures = format.write(query.execute()?, out.writer()).await?;
         out.commit()?;
-        report(&failures)
+        crate::report(&failures)
     }
 
     fn format(&self) -> Result<Format> {
@@ -112,19 +119,16 @@ impl Arguments {
 
 impl Place {
     async fn zones(&self) -> Result<Zones> {
-        let file = |address| VectorFile {
-            address,
-            layer: self.layer.as_deref(),
-            crs: self.zone_crs.as_deref(),
-            formats: Some(&Gdal),
-        };
         let keep: Vec<_> = self.keep.iter().map(|name| name.trim().to_owned()).collect();
         match (&self.geometry, &self.features, self.bbox) {
-            (Some(address), ..) => Zones::union_of(&file(address)).await,
-            (_, Some(address), _) => Zones::list_of(&file(address), self.id_field.as_deref(), &keep).await,
-            (.., Some(bbox)) => {
-                Zones::bbox(bbox, self.zone_crs.as_deref().map(|crs| Gdal.parse(crs)).transpose()?.unwrap_or_default())
-            }
+            (Some(address), ..) => Zones::union_of(&self.reading.file(address)).await,
+            (_, Some(address), _) => Zones::list_of(&self.reading.file(address), self.id_field.as_deref(), &keep).await,
+            _ if self.reading.layer.is_some() => Err(Error::Request("--layer needs --geometry or --features".into())),
+            (.., Some(bbox)) => Zones::bbox(
+                bbox,
+                self.reading.zone_crs.as_deref().map(|crs| Gdal.parse(crs)).transpose()?.unwrap_or_default(),
+            ),
+            _ if self.reading.zone_crs.is_some() => Err(Error::Request("--zone-crs needs a zone".into())),
             _ => Ok(Zones::extent()),
         }
     }
@@ -133,12 +137,4 @@ impl Place {
 fn corners(text: &str) -> Result<[f64; 4], &'static str> {
     let numbers: Option<Vec<f64>> = text.split(',').map(|number| number.trim().parse().ok()).collect();
     numbers.and_then(|numbers| numbers.try_into().ok()).ok_or("give four numbers: west, south, east, north")
-}
-
-fn report(failures: &[Failure]) -> Result<Exit> {
-    let mut stderr = std::io::BufWriter::new(std::io::stderr().lock());
-    for failure in failures {
-        writeln!(stderr, "failed: {failure}")?;
-    }
-    Ok(if failures.is_empty() { Exit::Done } else { Exit::Partial })
 }

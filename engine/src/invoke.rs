@@ -1,17 +1,20 @@
 //! Global Forest Watch's contract for one geometry: an event in, and a JSend document out.
 
+use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures::{StreamExt, TryStreamExt};
 use quadrat_raster::crs::Crs;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::catalog::Environment;
+use crate::catalog::{Environment, Prefixes};
 use crate::error::refuse;
 use crate::output::{write_contract_csv, write_json_rows};
 use crate::zones::geojson;
-use crate::{Catalog, Error, Options, Query, Result, Zones, text};
+use crate::{Answer, Error, Options, Query, Result, Zones, text};
 
 /// How an event ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,20 +27,30 @@ pub enum Status {
     Error,
 }
 
+impl Status {
+    /// The contract's word for it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Failed => "failed",
+            Self::Error => "error",
+        }
+    }
+}
+
 /// The answer to an event.
 #[derive(Debug)]
 pub struct Reply {
     /// What the document's `status` says.
     pub status: Status,
     /// The JSON document.
-    pub document: Vec<u8>,
+    pub document: String,
 }
 
 impl From<Error> for Reply {
     fn from(error: Error) -> Self {
-        let (status, word) =
-            if matches!(error, Error::Request(_)) { (Status::Failed, "failed") } else { (Status::Error, "error") };
-        Self { status, document: json!({"status": word, "message": error.to_string()}).to_string().into_bytes() }
+        let status = if matches!(error, Error::Request(_)) { Status::Failed } else { Status::Error };
+        Self { status, document: json!({"status": status.word(), "message": error.to_string()}).to_string() }
     }
 }
 
@@ -46,44 +59,94 @@ impl From<Error> for Reply {
 struct Event<'a> {
     query: Option<Value>,
     sql: Option<Value>,
-    #[serde(borrow)]
-    geometry: Option<&'a RawValue>,
     environment: Option<Value>,
     data_environment: Option<Value>,
+    #[serde(borrow)]
+    geometry: Option<&'a RawValue>,
     format: Value,
+    allow_link: Value,
 }
 
-/// Answers an event. Every outcome is a document, and a partial result is never a success.
-pub async fn invoke(event: &[u8]) -> Reply {
-    answer(event).await.map_or_else(Reply::from, |document| Reply { status: Status::Success, document })
+impl<'a> Event<'a> {
+    fn parse(text: &'a str) -> Result<Self> {
+        serde_json::from_str(text).map_err(|error| Error::Request(format!("The event is not valid: {error}")))
+    }
+
+    fn question(&mut self) -> Result<(String, Environment)> {
+        let Some(Value::String(sql)) = self.query.take().or(self.sql.take()) else {
+            refuse!("The event needs a query, as text")
+        };
+        let Some(layers) = self.environment.take().or(self.data_environment.take()) else {
+            refuse!("The event needs an environment")
+        };
+        Ok((sql, Environment::new(layers)?))
+    }
 }
 
-async fn answer(event: &[u8]) -> Result<Vec<u8>> {
+/// The SQL and the environment of an event of either kind.
+///
+/// # Errors
+/// If it lacks either.
+pub fn question(event: &str) -> Result<(String, Environment)> {
+    Event::parse(event)?.question()
+}
+
+/// How a caller wants its answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    /// As CSV rather than JSON.
+    pub is_csv: bool,
+    /// Whether a link may stand in for data that is too large to return.
+    pub allows_link: bool,
+}
+
+/// Judges and plans an event for one geometry. With `allowed`, its layers must be under those prefixes.
+///
+/// # Errors
+/// As [`Query::plan`], and if the event is malformed.
+pub async fn plan(event: &[u8], allowed: Option<Prefixes>) -> Result<(Query, Delivery)> {
     let text = text::decode(event)?;
-    let event: Event =
-        serde_json::from_str(&text).map_err(|error| Error::Request(format!("The event is not valid: {error}")))?;
-    let Some(Value::String(sql)) = event.query.or(event.sql) else { refuse!("The event needs a query, as text") };
-    let Some(environment) = event.environment.or(event.data_environment) else {
-        refuse!("The event needs an environment")
-    };
+    let mut event = Event::parse(&text)?;
+    let (sql, environment) = event.question()?;
     let Some(geometry) = event.geometry else { refuse!("The event needs a geometry") };
-    let is_csv = event.format == "csv";
-    if !(is_csv || event.format == "json" || event.format.is_null()) {
+    let delivery = Delivery { is_csv: event.format == "csv", allows_link: event.allow_link == true };
+    if !(delivery.is_csv || event.format == "json" || event.format.is_null()) {
         refuse!("The format must be \"json\" or \"csv\", not {}", event.format);
     }
     let zone = geojson::area(geometry)?;
     zone.check_degrees()?;
+    let catalog = Arc::new(environment.restricted_to(allowed).into());
+    Ok((Query::plan(&sql, &catalog, Zones::one(zone, Crs::Wgs84), Options::default()).await?, delivery))
+}
 
-    let catalog = Arc::new(Catalog::from(Environment::new(environment)?));
-    let answer = Query::plan(&sql, &catalog, Zones::one(zone, Crs::Wgs84), Options::default()).await?.execute()?;
-    let mut document = br#"{"status":"success","data":"#.to_vec();
-    if is_csv {
-        let mut csv = Vec::new();
-        write_contract_csv(answer, &mut csv).await?;
-        serde_json::to_writer(&mut document, &String::from_utf8_lossy(&csv)).map_err(std::io::Error::from)?;
-    } else {
-        write_json_rows(answer, &mut document).await?;
+impl Delivery {
+    /// Writes the `data` of an answer, as JSON or as plain CSV, and returns the number of rows.
+    ///
+    /// # Errors
+    /// If the query or the writing fails.
+    pub async fn write_data(self, Answer { about, rows }: Answer, out: &mut (dyn Write + Send)) -> Result<usize> {
+        let count = Arc::new(AtomicUsize::new(0));
+        let counter = Arc::clone(&count);
+        let rows = rows.inspect_ok(move |rows| _ = counter.fetch_add(rows.batch.num_rows(), Ordering::Relaxed));
+        let answer = Answer { about, rows: rows.boxed() };
+        if self.is_csv { write_contract_csv(answer, out).await } else { write_json_rows(answer, out).await }?;
+        Ok(count.load(Ordering::Relaxed))
     }
-    document.push(b'}');
-    Ok(document)
+
+    /// The reply that carries what [`Self::write_data`] wrote.
+    pub fn reply(self, data: &[u8]) -> Reply {
+        let text = String::from_utf8_lossy(data);
+        let data = if self.is_csv { Value::from(text).to_string().into() } else { text };
+        Reply { status: Status::Success, document: format!(r#"{{"status":"success","data":{data}}}"#) }
+    }
+}
+
+/// Answers an event in this process. Every outcome is a document, and a partial result is never a success.
+pub async fn invoke(event: &[u8]) -> Reply {
+    let answer = async {
+        let ((query, delivery), mut data) = (plan(event, None).await?, Vec::new());
+        delivery.write_data(query.execute()?, &mut data).await?;
+        Result::<_>::Ok(delivery.reply(&data))
+    };
+    answer.await.unwrap_or_else(Reply::from)
 }

@@ -4,6 +4,7 @@
 //! DataFusion plan on a [`RasterTable`], and [`output`] writes its rows. [`invoke`] does all that for one event of
 //! Global Forest Watch's contract.
 
+pub mod batch;
 pub mod catalog;
 mod dialect;
 mod error;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{filter_record_batch, take_record_batch};
 use datafusion::arrow::datatypes::{Schema, SchemaRef, UInt32Type};
-use datafusion::execution::SessionState;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -16,6 +16,7 @@ use crate::catalog::Meanings;
 use crate::dialect::{Planned, Statement};
 use crate::error::refuse;
 use crate::rules::per_zone;
+use crate::table::{RasterScanExec, Scope};
 use crate::zones::Failure;
 use crate::{Catalog, Error, Progress, RasterTable, Result, Zones, session};
 
@@ -26,23 +27,26 @@ pub struct Options {
     pub plain: bool,
     /// Told how far the scan is.
     pub progress: Option<Progress>,
+    /// Sorts and aggregates spill to disk beyond this. By default they never do.
+    pub memory_bytes: Option<usize>,
 }
 
 /// A query that has been judged and planned. No pixel has been read.
 pub struct Query {
     session: SessionState,
     plan: Arc<dyn ExecutionPlan>,
-    about: About,
+    pub(crate) about: About,
 }
 
 /// What is known of a result beside its rows.
 pub(crate) struct About {
+    pub sql: String,
     pub schema: SchemaRef,
     pub zones: Zones,
     pub catalog: Arc<Catalog>,
     pub mixed_meanings: HashMap<String, Arc<Meanings>>,
     pub point_columns: Option<[String; 2]>,
-    table: RasterTable,
+    pub table: RasterTable,
 }
 
 /// Rows of the result. For a list, they start with each feature's id and kept properties.
@@ -64,9 +68,19 @@ impl Query {
     /// # Errors
     /// [`Error::Request`] if the SQL or the zones are wrong, and others if a layer is.
     pub async fn plan(sql: &str, catalog: &Arc<Catalog>, zones: Zones, options: Options) -> Result<Self> {
+        Self::plan_within(sql, catalog, zones, options, Scope::default()).await
+    }
+
+    pub(crate) async fn plan_within(
+        sql: &str,
+        catalog: &Arc<Catalog>,
+        zones: Zones,
+        options: Options,
+        scope: Scope<'_>,
+    ) -> Result<Self> {
         let statement = Statement::parse(sql, catalog)?;
-        let table = RasterTable::open(catalog, &statement.names, &zones, options.progress).await?;
-        let session = session::new(!options.plain);
+        let session = session::new(&options)?;
+        let table = RasterTable::open_within(catalog, &statement.names, &zones, options.progress, scope).await?;
         let Planned { mut plan, mixed_meanings, point_columns } = statement.plan(&table, session.config_options())?;
         let labels = zones.labels().map_or(Vec::new(), |labels| labels.schema().fields().to_vec());
         let names = labels.iter().chain(plan.schema().fields()).map(|field| field.name());
@@ -82,7 +96,15 @@ impl Query {
         Ok(Self {
             session,
             plan,
-            about: About { schema, zones, catalog: Arc::clone(catalog), mixed_meanings, point_columns, table },
+            about: About {
+                sql: sql.into(),
+                schema,
+                zones,
+                catalog: Arc::clone(catalog),
+                mixed_meanings,
+                point_columns,
+                table,
+            },
         })
     }
 
@@ -91,12 +113,26 @@ impl Query {
         displayable(self.plan.as_ref()).indent(false).to_string()
     }
 
+    /// The plan's scans. The optimizer leaves none in a query that can have no rows.
+    pub(crate) fn scans(&self) -> Vec<Arc<dyn ExecutionPlan>> {
+        let (mut scans, mut pending) = (Vec::new(), vec![&self.plan]);
+        while let Some(node) = pending.pop() {
+            scans.extend(node.downcast_ref::<RasterScanExec>().map(|_| Arc::clone(node)));
+            pending.extend(node.children());
+        }
+        scans
+    }
+
+    pub(crate) fn execute_part(&self, part: Arc<dyn ExecutionPlan>) -> Result<SendableRecordBatchStream> {
+        Ok(execute_stream(part, self.session.task_ctx())?)
+    }
+
     /// Starts the query.
     ///
     /// # Errors
     /// If DataFusion cannot start its plan.
     pub fn execute(self) -> Result<Answer> {
-        let batches = execute_stream(self.plan, self.session.task_ctx())?;
+        let batches = self.execute_part(Arc::clone(&self.plan))?;
         let about = Arc::new(self.about);
         let labeller = Arc::clone(&about);
         Ok(Answer { about, rows: batches.map(move |batch| labeller.label(batch?)).boxed() })
@@ -119,10 +155,8 @@ impl About {
         Ok(Rows { batch: RecordBatch::try_new(Arc::clone(&self.schema), columns)?, zones: Some(zones) })
     }
 
-    pub fn failures(&self) -> Vec<Failure> {
-        self.table.failures().map_or(Vec::new(), |failures| {
-            failures.iter().map(|(&zone, detail)| self.zones.failure(zone, detail)).collect()
-        })
+    pub fn failures(&self) -> Result<Vec<Failure>> {
+        self.table.failures().map_or(Ok(Vec::new()), |failures| self.zones.named(&failures))
     }
 
     pub fn zone_count(&self) -> usize {
@@ -141,6 +175,6 @@ impl Answer {
     /// # Errors
     /// If the query fails as a whole.
     pub async fn collect(self) -> Result<(Vec<RecordBatch>, Vec<Failure>)> {
-        Ok((self.rows.map_ok(|rows| rows.batch).try_collect().await?, self.about.failures()))
+        Ok((self.rows.map_ok(|rows| rows.batch).try_collect().await?, self.about.failures()?))
     }
 }

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 
 use crate::rules::TallyPixels;
+use crate::{Options, Result};
 
-pub fn new(tallies: bool) -> SessionState {
+pub fn new(query: &Options) -> Result<SessionState> {
     // The scan is parallel within its one partition. Above it, one partition keeps the order of additions fixed.
     let mut config = SessionConfig::new().with_target_partitions(1).with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
@@ -17,8 +20,13 @@ pub fn new(tallies: bool) -> SessionState {
     options.sql_parser.parse_float_as_decimal = false;
     options.sql_parser.map_string_types_to_utf8view = false;
     let mut rules = Analyzer::new().rules;
-    if tallies {
+    if !query.plain {
         rules.push(Arc::new(TallyPixels));
     }
-    SessionStateBuilder::new().with_config(config).with_analyzer_rules(rules).build()
+    let mut runtime = RuntimeEnvBuilder::new();
+    if let Some(bytes) = query.memory_bytes {
+        runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
+    }
+    let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.build_arc()?);
+    Ok(builder.with_analyzer_rules(rules).build())
 }

@@ -262,6 +262,12 @@ impl Tiling {
             + i64::from(index.rem_euclid(self.tile) / self.block)
     }
 
+    /// The first pixel of the block with this number.
+    pub fn block_start(self, number: i32) -> i32 {
+        let blocks_per_tile = (self.tile - 1) / self.block + 1;
+        number.div_euclid(blocks_per_tile) * self.tile + number.rem_euclid(blocks_per_tile) * self.block
+    }
+
     /// The pixels of the block that holds `index`.
     pub fn block_at(self, index: i32) -> Range<i32> {
         let tile = self.tile_at(index);

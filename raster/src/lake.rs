@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use futures::StreamExt;
 use geo_types::Coord;
 
@@ -93,7 +94,8 @@ pub struct TileSet {
 }
 
 impl TileSet {
-    /// Opens the tiles under these rectangles of the set's own pixels.
+    /// Opens the tiles under these rectangles of the set's own pixels. `known_type` is for a part of a job whose
+    /// plan has already checked the address and fixed the type.
     ///
     /// # Errors
     /// If no such tile exists and neither does their folder: a mistyped address must not read as an empty layer.
@@ -102,6 +104,7 @@ impl TileSet {
         layer: &str,
         wanted: impl IntoIterator<Item = Rect>,
         absent_is_zero: bool,
+        known_type: Option<DataType>,
     ) -> Result<Source, TileError> {
         let (grid, side) = (self.grid.grid(), self.grid.tile_side());
         let range = |from: i32, to: i32| from.div_euclid(side)..=(to - 1).div_euclid(side);
@@ -118,10 +121,10 @@ impl TileSet {
         });
         let tiles: BTreeMap<_, _> =
             opening.buffer_unordered(HEADERS_AT_ONCE).filter_map(std::future::ready).collect().await;
-        if tiles.is_empty() {
+        if tiles.is_empty() && known_type.is_none() {
             self.check_folder(layer).await?;
         }
-        Ok(Source::new(layer, grid, (side, side), tiles, absent_is_zero))
+        Ok(Source::new(layer, grid, (side, side), tiles, absent_is_zero, known_type))
     }
 
     fn tile_id(&self, (column, row): (i32, i32)) -> String {

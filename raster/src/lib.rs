@@ -18,6 +18,7 @@ pub mod scan;
 pub mod source;
 pub mod store;
 pub mod tiff;
+pub mod traffic;
 pub mod zone;
 
 pub use error::{ReadError, TileError};

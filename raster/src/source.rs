@@ -46,10 +46,11 @@ impl Source {
         tile_size: (i32, i32),
         tiles: BTreeMap<(i32, i32), Arc<Tile>>,
         absent_is_zero: bool,
+        data_type: Option<DataType>,
     ) -> Self {
         let images = tiles.values().filter_map(|tile| tile.image.as_ref().ok());
-        let data_type =
-            images.map(|image| image.layout().data_type.clone()).reduce(common_type).unwrap_or(DataType::UInt8);
+        let found = || images.map(|image| image.layout().data_type.clone()).reduce(common_type);
+        let data_type = data_type.or_else(found).unwrap_or(DataType::UInt8);
         let absent = if absent_is_zero {
             array_of(&data_type, MutableBuffer::from_len_zeroed(pixel_bytes(&data_type)).into(), None)
         } else {
@@ -63,7 +64,7 @@ impl Source {
         let single = |image: &Arc<dyn Image>| {
             let tile = Arc::new(Tile { name: file.into(), image: Ok(Arc::clone(image)) });
             let size = (dataset.grid.extent.right, dataset.grid.extent.bottom);
-            Self::new(name, dataset.grid.clone(), size, [((0, 0), tile)].into(), false)
+            Self::new(name, dataset.grid.clone(), size, [((0, 0), tile)].into(), false, None)
         };
         Self { mask: band.mask.as_ref().map(single).map(Arc::new), ..single(&band.image) }
     }

@@ -5,7 +5,6 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -21,7 +20,7 @@ use object_store::{
 };
 use url::{Position, Url};
 
-use crate::ReadError;
+use crate::{ReadError, traffic};
 
 /// Retries stop after this long, well inside the 55 seconds that the Lambda's caller waits.
 const RETRY_TIME: Duration = Duration::from_secs(20);
@@ -29,14 +28,6 @@ const RETRY_TIME: Duration = Duration::from_secs(20);
 /// Clients by bucket or host. They hold connections and credentials, so they outlive queries.
 static CLIENTS: LazyLock<Mutex<HashMap<String, Arc<dyn ObjectStore>>>> = LazyLock::new(Mutex::default);
 const MAX_CLIENTS: usize = 64;
-
-static REQUESTS: AtomicU64 = AtomicU64::new(0);
-static BYTES: AtomicU64 = AtomicU64::new(0);
-
-/// The reads that this process has asked for, and the bytes that it has received.
-pub fn traffic() -> (u64, u64) {
-    (REQUESTS.load(Ordering::Relaxed), BYTES.load(Ordering::Relaxed))
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Scheme {
@@ -70,7 +61,7 @@ impl Stored {
             Self::InFile(file, range) => {
                 let mut bytes = vec![0; self.size()];
                 file.read_exact_at(&mut bytes, range.start).map_err(store_error)?;
-                BYTES.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+                traffic::BYTES.add(bytes.len());
                 Ok(bytes.into())
             }
         }
@@ -209,7 +200,7 @@ impl Location {
     async fn get_range(&self, range: Range<u64>, version: &ObjectMeta) -> Result<GetResult, ReadError> {
         // A weak tag never satisfies If-Match, so the reply's own description is compared too.
         let if_match = version.e_tag.clone().filter(|tag| !tag.starts_with("W/"));
-        REQUESTS.fetch_add(1, Ordering::Relaxed);
+        traffic::REQUESTS.add(1);
         match self
             .store
             .get_opts(&self.path, GetOptions { range: Some(range.into()), if_match, ..Default::default() })
@@ -225,7 +216,7 @@ impl Location {
     pub(crate) async fn read_range(&self, range: Range<u64>, version: &ObjectMeta) -> Result<Bytes, ReadError> {
         let length = range.end - range.start;
         let bytes = self.get_range(range, version).await?.bytes().await.map_err(|error| self.explain(&error))?;
-        BYTES.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        traffic::BYTES.add(bytes.len());
         if bytes.len() as u64 == length {
             Ok(bytes)
         } else {
@@ -245,10 +236,10 @@ impl Location {
     }
 
     async fn get(&self, options: GetOptions) -> object_store::Result<(ObjectMeta, Bytes)> {
-        REQUESTS.fetch_add(1, Ordering::Relaxed);
+        traffic::REQUESTS.add(1);
         let reply = self.store.get_opts(&self.path, options).await?;
         let (meta, bytes) = (reply.meta.clone(), reply.bytes().await?);
-        BYTES.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        traffic::BYTES.add(bytes.len());
         Ok((meta, bytes))
     }
 

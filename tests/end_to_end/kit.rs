@@ -75,7 +75,8 @@ pub fn assert_close(found: &Value, expected: &Value, tolerance: f64) {
 
 /// Runs a query through the library, and returns its JSON rows.
 pub async fn rows(sql: &str, catalog: &Arc<Catalog>, zones: Zones, plain: bool) -> quadrat_engine::Result<Value> {
-    let (query, mut text) = (Query::plan(sql, catalog, zones, Options { plain, progress: None }).await?, Vec::new());
+    let (query, mut text) =
+        (Query::plan(sql, catalog, zones, Options { plain, ..Options::default() }).await?, Vec::new());
     Format::Json.write(query.execute()?, &mut text).await?;
     Ok(serde_json::from_slice::<Value>(&text).unwrap()["data"].take())
 }

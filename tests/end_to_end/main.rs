@@ -3,6 +3,7 @@
 //! Every test makes its own inputs, and its expected values come from arithmetic or from GDAL.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod batch;
 mod contract;
 mod kit;
 mod lists;

@@ -145,6 +145,7 @@ fn each_feature_of_a_list_gets_the_rows_that_it_gets_alone() {
         "SELECT class, COUNT(*) FROM data GROUP BY class ORDER BY count DESC LIMIT 2 OFFSET 1",
         "SELECT latitude, longitude, height FROM height ORDER BY height DESC LIMIT 3",
         "SELECT longitude, rain FROM class LIMIT 4",
+        "SELECT COUNT(*) FROM height LIMIT 10",
         "SELECT COUNT(*) FROM height HAVING COUNT(*) < 2000",
         "SELECT COUNT(*) AS kinds, MAX(n) AS most FROM (SELECT class, COUNT(*) AS n FROM height GROUP BY class LIMIT 2)",
         "WITH wet AS (SELECT class, rain FROM rain) SELECT DISTINCT class FROM wet WHERE rain > 900 ORDER BY class DESC",

@@ -254,3 +254,49 @@ fn coverage_is_exact_for_specks_holes_and_crossings() {
         site.query("--raster v=v.tif --geometry zone.geojson", sql).gives(json!([row]));
     }
 }
+
+#[test]
+fn projected_zones_may_span_the_world_or_ring_a_pole() {
+    let site = Site::new();
+    site.raster(
+        "v.tif",
+        &GeoTiff { geotransform: [-180.0, 1.0, 0.0, 90.0, 0.0, -1.0], ..degrees(360, 180) },
+        |_, _, _| 1u8,
+    );
+    // 15,000 km of Web Mercator is 134.7 degrees, and 1,113 km is 9.95 degrees of latitude.
+    let wide = "--raster v=v.tif --zone-crs EPSG:3857 --bbox -15e6,0,15e6,1113e3";
+    site.query(wide, "SELECT COUNT(*) FROM v").gives(json!([{"count": 270 * 10}]));
+    // On this projection a degree near the pole is 111.7 km. The two circles start on different meridians.
+    let circle = |degrees: f64, start: u32| {
+        let vertex = |step: u32| f64::from(step).to_radians().sin_cos();
+        Vec::from_iter((start..start + 360).map(vertex).map(|(x, y)| [x, y].map(|unit| unit * degrees * 111_650.0)))
+    };
+    site.json("ring.geojson", &json!({"type": "Polygon", "coordinates": [circle(6.0, 0), circle(2.0, 100)]}));
+    let ring = "--raster v=v.tif --zone-crs EPSG:6931 --geometry ring.geojson";
+    site.query(ring, "SELECT COUNT(*) FROM v").gives(json!([{"count": 360 * 4}]));
+}
+
+#[test]
+fn areas_do_not_depend_on_the_unit_of_the_crs() {
+    let site = Site::new();
+    for (unit, step) in [("m", 30.0), ("km", 0.03), ("ft", 30.0 / 0.3048)] {
+        let equal_area = crs(&format!("+proj=laea +lat_0=50 +lon_0=10 +datum=WGS84 +units={unit}"));
+        site.raster(
+            "v.tif",
+            &GeoTiff { geotransform: [0.0, step, 0.0, 0.0, 0.0, -step], crs: equal_area, ..degrees(10, 10) },
+            |_, _, _| 1u8,
+        );
+        assert_close(
+            &site.query("--raster v=v.tif", "SELECT SUM(area__ha) FROM v").rows(),
+            &json!([{"area__ha": 9.0}]),
+            1e-7,
+        );
+    }
+}
+
+#[test]
+fn a_discrete_percentile_is_not_thrown_by_rounding() {
+    let site = Site::new();
+    site.raster("v.tif", &degrees(10, 10), |_, column, row| (1 + column + 10 * row) as u8);
+    site.query("--raster v=v.tif", "SELECT QUANTILE_DISC(v, 0.07) AS v FROM v").gives(json!([{"v": 7}]));
+}

@@ -47,6 +47,8 @@ fn lake() -> Site {
         derived("n__Mg", "n", "A * area * (0.5 * 4)"),
         derived("python", "n", "-A ** 2 % 5 + A // 4 * np.where((A > 7) & (A < 9), 100, 10)"),
         derived("mystery", "n", "__import__('os')"),
+        derived("chained", "n", "1 < A < 3"),
+        derived("infinite", "n", "1 / (A - 1)"),
         derived("circle", "circle", "A"),
         {"name": "alert__date", "source_layer": "alert", "calc": "A % 10000", "decode_expression": "(A + 16435).astype('datetime64[D]').astype(str)"},
         {"name": "later__date", "source_layer": "alert", "calc": "A % 10000", "decode_expression": "(A.astype('timedelta64[D]') + datetime64('2015-01-01', 'D')).astype(str)"},

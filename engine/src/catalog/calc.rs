@@ -11,15 +11,20 @@ use super::meanings::Meanings;
 use super::notation::{Grammar, Node, Operator};
 use crate::functions::Numpy;
 
+const COMPARISON: u8 = 1;
+
 const fn infix(sign: &'static str, level: u8) -> Operator {
-    Operator { sign, left: 2 * level, right: 2 * level + 1 }
+    Operator { sign, left: 2 * level, right: 2 * level + 1, chains: level > COMPARISON }
 }
 
 /// Python's precedence, under which `&` and `|` bind tighter than comparisons.
 const NUMPY: Grammar = Grammar {
-    prefix: &[Operator { sign: "-", left: 0, right: 12 }, Operator { sign: "+", left: 0, right: 12 }],
+    prefix: &[
+        Operator { sign: "-", left: 0, right: 12, chains: true },
+        Operator { sign: "+", left: 0, right: 12, chains: true },
+    ],
     infix: &[
-        Operator { sign: "**", left: 14, right: 12 },
+        Operator { sign: "**", left: 14, right: 12, chains: true },
         infix("*", 5),
         infix("//", 5),
         infix("/", 5),
@@ -28,12 +33,12 @@ const NUMPY: Grammar = Grammar {
         infix("-", 4),
         infix("&", 3),
         infix("|", 2),
-        infix("<=", 1),
-        infix("<", 1),
-        infix(">=", 1),
-        infix(">", 1),
-        infix("==", 1),
-        infix("!=", 1),
+        infix("<=", COMPARISON),
+        infix("<", COMPARISON),
+        infix(">=", COMPARISON),
+        infix(">", COMPARISON),
+        infix("==", COMPARISON),
+        infix("!=", COMPARISON),
     ],
 };
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::calc::{Calc, Decoding};
 use super::meanings::{Meanings, RasterTable};
+use super::prefixes::Prefixes;
 use super::{Definition, Origin, Storage};
 use crate::error::refuse;
 use crate::{Error, Result, text};
@@ -20,6 +21,7 @@ pub struct Environment {
     layers: Vec<Value>,
     /// Of two layers with one name, the first counts.
     positions: HashMap<String, usize>,
+    allowed: Option<Prefixes>,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +44,7 @@ impl Environment {
         let Value::Array(layers) = document else { refuse!("The environment must be a list of layers") };
         let names =
             layers.iter().enumerate().rev().filter_map(|(index, layer)| Some((layer["name"].as_str()?.into(), index)));
-        Ok(Self { positions: names.collect(), layers })
+        Ok(Self { positions: names.collect(), layers, allowed: None })
     }
 
     /// Reads a JSON file. A relative `source_uri` in it is relative to the file.
@@ -62,6 +64,17 @@ impl Environment {
             }
         }
         Ok(environment)
+    }
+
+    /// Refuses any layer that is used and whose tiles are not under one of these prefixes.
+    #[must_use]
+    pub fn restricted_to(self, allowed: Option<Prefixes>) -> Self {
+        Self { allowed, ..self }
+    }
+
+    /// The layers as they were given.
+    pub fn to_json(&self) -> Value {
+        self.layers.clone().into()
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
@@ -90,6 +103,9 @@ impl Environment {
         };
         let given = |field: &Option<String>| field.clone().filter(|text| !text.trim().is_empty());
         let origin = match (given(&fields.source_uri), given(&fields.source_layer), given(&fields.calc)) {
+            (Some(address), ..) if self.allowed.as_ref().is_some_and(|allowed| !allowed.hold(&address)) => {
+                return Err("its source_uri is not under a prefix that this deployment allows".into());
+            }
             (Some(address), ..) => Origin::Stored(Storage::Tiles(tile_set(address, &fields)?)),
             (None, Some(layer), Some(calc)) => Origin::Derived(Box::new(source(&layer)?), Calc::parse(&calc)?),
             _ => return Err("it needs a source_uri, or a source_layer and a calc".into()),

@@ -9,7 +9,7 @@ use quadrat_raster::image::pixel_bytes;
 
 use super::calc::{Calc, Decoding, Range};
 use super::{Definition, Meanings, Origin, Storage};
-use crate::functions::{Numpy, without_nodata};
+use crate::functions::{Numpy, finite, without_nodata};
 use crate::table::PixelColumn;
 
 /// What an expression's values are.
@@ -72,7 +72,7 @@ impl Code {
             calc.is_proportional_to_area(self.is_per_hectare) && nodata.is_none_or(|code| !code.is_normal());
         let (input, area) =
             if is_per_hectare { (self.factor.clone(), lit(1.0)) } else { (self.value(), PixelColumn::Area.expr()) };
-        let factor = without_nodata(calc.to_expr(&cast(input, DataType::Float64), &area), nodata);
+        let factor = finite(calc.to_expr(&cast(input, DataType::Float64), &area), nodata);
         match calc.range(self.range) {
             range if range.is_whole && range.bound < i64::MAX as f64 => {
                 Self { factor: try_cast(factor, DataType::Int64), is_per_hectare, range }

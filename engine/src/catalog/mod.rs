@@ -5,6 +5,7 @@ mod environment;
 mod layer;
 mod meanings;
 mod notation;
+mod prefixes;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use self::calc::{Calc, Decoding};
 pub use self::environment::Environment;
 pub(crate) use self::layer::{Kind, Layer, whole_type};
 pub(crate) use self::meanings::{Meaning, Meanings};
+pub use self::prefixes::Prefixes;
 use crate::error::refuse;
 use crate::table::PixelColumn;
 use crate::{Error, Result};
@@ -88,7 +90,7 @@ pub struct Description {
 /// Every layer that a query may name.
 #[derive(Debug)]
 pub struct Catalog {
-    environment: Environment,
+    pub(crate) environment: Environment,
     files: Vec<Arc<RasterFile>>,
     pub(crate) projector: Arc<dyn Projector>,
 }
@@ -138,6 +140,10 @@ impl Catalog {
             }
         };
         self.names().map(describe).collect()
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        !self.files.is_empty()
     }
 
     pub(crate) fn is_defined(&self, name: &str) -> bool {

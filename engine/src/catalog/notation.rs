@@ -8,6 +8,8 @@ pub struct Operator {
     pub sign: &'static str,
     pub left: u8,
     pub right: u8,
+    /// Whether another of its level may follow. Python reads `a < b < c` as two comparisons, which this does not.
+    pub chains: bool,
 }
 
 /// The operators of a notation. A sign must come before any that it starts with.
@@ -50,7 +52,11 @@ impl Parser<'_> {
             Some(operator) => Node::Prefix(operator.sign, Box::new(self.expression(operator.right)?)),
             None => self.atom()?,
         };
+        let mut last_level = None;
         while let Some(operator) = self.operator(self.grammar.infix, binding) {
+            if last_level.replace(operator.left) == Some(operator.left) && !operator.chains {
+                return Err("comparisons cannot be chained; write (a < b) & (b < c)".into());
+            }
             node = Node::Infix(operator.sign, Box::new([node, self.expression(operator.right)?]));
         }
         Ok(node)

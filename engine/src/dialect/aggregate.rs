@@ -119,8 +119,10 @@ impl Translator<'_> {
         let (function, argument, result) = match (name, only_argument(call)) {
             ("count", Some(argument)) => {
                 let counted = argument.filter(|argument| is_distinct || !self.is_unknown(argument));
-                let counted =
-                    counted.map(|argument| self.term(argument)).transpose()?.map_or(lit(1i64), |term| term.expr);
+                let counted = counted
+                    .map(|argument| self.term(argument))
+                    .transpose()?
+                    .map_or(lit(1i64), |term| if is_distinct { term.tidied() } else { term }.expr);
                 (count_udaf(), counted, Term::new(lit(0), Kind::Whole(PIXEL_COUNT_BITS)))
             }
             ("sum", Some(Some(argument))) => {
@@ -165,7 +167,7 @@ impl Translator<'_> {
                     picked = Some((term.kind, term.layer.as_ref().map(Arc::clone)));
                     Ok(Term::new(term.expr, Kind::Whole(32)))
                 }
-                _ => Ok(term),
+                _ => Ok(if picks_a_value { term.tidied() } else { term }),
             }
         })?;
         let (kind, layer) = picked.unwrap_or((Kind::Other(data_type), None));

@@ -91,8 +91,9 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> =
-            LazyLock::new(SessionStateDefaults::default_expr_planners);
+        static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
+            [vec![Arc::new(functions::CheckedIntegers) as _], SessionStateDefaults::default_expr_planners()].concat()
+        });
         &PLANNERS
     }
 

@@ -124,6 +124,16 @@ impl VisitorMut for Lifter {
         lifted.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 
+    /// DataFusion would ignore a sample.
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        match table {
+            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+                ControlFlow::Break(Error::Request("TABLESAMPLE is not supported".into()))
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
     /// Writes each expression one way, so that equal trees mean equal expressions.
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth += 1;

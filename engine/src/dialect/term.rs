@@ -14,7 +14,7 @@ use super::aggregate::Grouping;
 use super::syntax::{self, ISO_WEEK, ISO_YEAR, for_each_child, function_name, only_argument};
 use crate::catalog::{Kind, Layer, Meaning, whole_type};
 use crate::error::refuse;
-use crate::functions::{self, without_nodata};
+use crate::functions::{self, Numpy, without_nodata};
 use crate::{Error, RasterTable, Result};
 
 /// A translated expression.
@@ -78,7 +78,12 @@ impl Term {
             _ => Kind::Other(data_type.clone()),
         };
         let expr = Self::new(expr, Kind::Other(data_type)).cast(&kind.data_type());
-        Self::new(expr, kind)
+        Self::new(expr, kind).tidied()
+    }
+
+    /// Makes NaN and infinity NULL, and -0 plain 0, so that they neither compare nor count as values of their own.
+    pub fn tidied(self) -> Self {
+        if matches!(self.kind, Kind::Real) { Self { expr: functions::finite(self.expr, None), ..self } } else { self }
     }
 }
 
@@ -145,6 +150,14 @@ impl<'a> Translator<'a> {
             }
             ast::Expr::Function(call) if let Some(suggestion) = functions::unknown(function_name(call)) => {
                 refuse!("There is no function {}{suggestion}", call.name)
+            }
+            // DataFusion's would stop the query at the first negative pixel.
+            ast::Expr::Function(call)
+                if function_name(call) == "sqrt"
+                    && let Some(Some(argument)) = only_argument(call) =>
+            {
+                Ok(Term::new(Numpy::SquareRoot.call(vec![self.number(argument)?.cast(&DataType::Float64)]), Kind::Real)
+                    .tidied())
             }
             _ => {
                 let (expr, data_type) = self.standard(source, |translator, child| translator.term(child))?;

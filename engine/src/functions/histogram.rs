@@ -209,7 +209,11 @@ impl Accumulator for Histogram {
             _ if total == 0 => return ScalarValue::try_from(values.data_type()),
             Statistic::Mode if self.is_descending => self.counts.iter().position_max().unwrap_or(0),
             Statistic::Mode => self.counts.iter().position_min_by_key(|&&count| -count).unwrap_or(0),
-            Statistic::Discrete => self.index_at(((self.fraction * total as f64).ceil() as i64 - 1).max(0), total),
+            Statistic::Discrete => {
+                // In doubles 0.07 * 100 is a little over 7, and must not be rounded up to 8.
+                let reached = (self.fraction * total as f64 * (1.0 - 2.0 * f64::EPSILON)).ceil() as i64;
+                self.index_at((reached - 1).max(0), total)
+            }
             Statistic::Median | Statistic::Continuous => {
                 let position = self.fraction * (total - 1) as f64;
                 let value =

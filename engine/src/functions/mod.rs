@@ -1,5 +1,6 @@
 //! The SQL functions that DataFusion lacks, and the way to those that it has.
 
+mod checked;
 mod h3;
 mod histogram;
 mod lookup;
@@ -12,9 +13,10 @@ use std::sync::{Arc, LazyLock};
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
+pub use self::checked::CheckedIntegers;
 pub use self::histogram::HistogramStatistic;
 pub use self::lookup::Lookup;
-pub use self::nodata::without_nodata;
+pub use self::nodata::{finite, without_nodata};
 pub use self::numpy::Numpy;
 pub use self::pooled::pooled_deviations;
 use crate::text;

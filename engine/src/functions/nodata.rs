@@ -20,6 +20,11 @@ pub fn without_nodata(value: Expr, nodata: Option<f64>) -> Expr {
     FUNCTION.call(vec![value, lit(nodata.unwrap_or(f64::NAN))])
 }
 
+/// A computed double, or NULL where it is `nodata`, NaN or infinite.
+pub fn finite(value: Expr, nodata: Option<f64>) -> Expr {
+    without_nodata(super::Numpy::Finite.call(vec![value]), nodata)
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct WithoutNodata(Signature);
 

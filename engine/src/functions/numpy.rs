@@ -31,7 +31,10 @@ pub enum Numpy {
     Floor,
     Ceil,
     Truncate,
+    SquareRoot,
     Where,
+    /// The operand, with NaN in place of an infinity.
+    Finite,
     /// The second operand.
     Second,
 }
@@ -87,6 +90,8 @@ impl Numpy {
             Self::Floor => each(a, b, |a, _| a.floor()),
             Self::Ceil => each(a, b, |a, _| a.ceil()),
             Self::Truncate => each(a, b, |a, _| a.trunc()),
+            Self::SquareRoot => each(a, b, |a, _| a.sqrt()),
+            Self::Finite => each(a, b, |a, _| if a.is_finite() { a } else { f64::NAN }),
             Self::Second => b.to_vec(),
             Self::Where => itertools::izip!(a, operands[1], b)
                 .map(|(&test, &yes, &no)| if test != 0.0 { yes } else { no })

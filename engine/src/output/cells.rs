@@ -28,6 +28,13 @@ pub enum Cell<'a> {
 }
 
 impl Cell<'_> {
+    /// The plain text of a value that is not NULL.
+    pub fn to_text(self) -> Option<String> {
+        let mut text = Vec::new();
+        self.write_to(&mut text);
+        (!matches!(self, Self::Null)).then(|| String::from_utf8_lossy(&text).into_owned())
+    }
+
     /// Appends the plain text of the value. A whole number has no fraction, and no other is rounded.
     #[inline]
     pub fn write_to(self, out: &mut Vec<u8>) {

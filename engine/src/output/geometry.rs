@@ -3,8 +3,6 @@
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Float64Type;
 use geo_types::{Geometry, Point};
-use quadrat_raster::crs::Crs;
-use quadrat_raster::lake::TileGrid;
 use quadrat_raster::zone::Reprojection;
 
 use crate::Result;
@@ -20,9 +18,7 @@ impl Geometries {
         if about.zones.is_extent() && about.point_columns.is_none() {
             refuse!("The result has no geometry: give a zone, or select latitude and longitude");
         }
-        // An edge is bent to within a small part of a pixel of this grid, which is some millimetres.
-        let grid = TileGrid::default().grid();
-        Ok(Self { to_wgs84: Reprojection::new(&about.zones.crs, &Crs::Wgs84, &grid, &*about.catalog.projector)? })
+        Ok(Self { to_wgs84: about.zones.to_wgs84(&*about.catalog.projector)? })
     }
 
     /// Calls `visit` with each row and its geometry, which is encoded once for each run of rows that share it.

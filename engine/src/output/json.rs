@@ -21,7 +21,7 @@ pub(super) async fn write_document(answer: Answer, out: &mut (dyn Write + Send))
     let about = Arc::clone(&answer.about);
     let mut items = converted(answer, TEXT_ROWS, objects).peekable();
     std::pin::Pin::new(&mut items).peek().await;
-    let failures = about.failures();
+    let failures = about.failures()?;
     let status = match failures.len() {
         0 => "success",
         count if count < about.zone_count() => "partial_success",
@@ -109,7 +109,7 @@ fn objects(about: &About, rows: &Rows) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-fn keys(about: &About) -> Vec<Vec<u8>> {
+pub(super) fn keys(about: &About) -> Vec<Vec<u8>> {
     about.schema.fields().iter().map(|field| key(field.name())).collect()
 }
 
@@ -117,12 +117,12 @@ fn key(name: &str) -> Vec<u8> {
     format!("{}:", serde_json::Value::from(name)).into_bytes()
 }
 
-fn write_object<'a>(members: impl Iterator<Item = (&'a [u8], Cell<'a>)>, out: &mut Vec<u8>) {
+pub(super) fn write_object<'a>(members: impl Iterator<Item = (&'a [u8], Cell<'a>)>, out: &mut Vec<u8>) {
     write_joined(members, *b"{}", out, write_member);
 }
 
 #[inline]
-fn write_member((key, cell): (&[u8], Cell), out: &mut Vec<u8>) {
+pub(super) fn write_member((key, cell): (&[u8], Cell), out: &mut Vec<u8>) {
     out.extend_from_slice(key);
     match cell {
         Cell::Null => out.extend(b"null"),

@@ -1,5 +1,6 @@
 //! Writes an answer as a table, JSON, CSV, parquet, GeoJSON or GeoParquet.
 
+mod analysis;
 mod cells;
 mod csv;
 mod file;
@@ -14,9 +15,12 @@ use std::sync::Arc;
 use futures::{Stream, StreamExt, TryStreamExt};
 use quadrat_raster::cpu;
 
+pub(crate) use self::analysis::{Analysis, failed_geometries};
+pub(crate) use self::cells::Cells;
 pub(crate) use self::csv::write_contract_csv;
 pub use self::file::{Destination, OutputFile};
 pub(crate) use self::json::write_json_rows;
+pub(crate) use self::parquet::write_wkb;
 pub use self::table::render_table;
 use crate::query::{About, Rows};
 use crate::zones::Failure;
@@ -69,7 +73,7 @@ impl Format {
             Self::GeoJson => json::write_geojson(answer, out).await?,
             Self::GeoParquet => parquet::write(answer, true, out).await?,
         }
-        Ok(about.failures())
+        about.failures()
     }
 }
 

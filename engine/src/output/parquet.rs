@@ -84,7 +84,7 @@ fn plain(data_type: &DataType) -> DataType {
     }
 }
 
-fn write_wkb(geometry: &Geometry, out: &mut Vec<u8>) -> Result<()> {
+pub fn write_wkb(geometry: &Geometry, out: &mut Vec<u8>) -> Result<()> {
     wkb::writer::write_geometry(out, geometry, &wkb::writer::WriteOptions::default())
         .map_err(|error| Error::Other(error.to_string()))
 }

@@ -20,11 +20,7 @@ pub(super) async fn write(answer: Answer, out: &mut (dyn Write + Send)) -> Resul
     let names: Vec<_> = answer.about.schema.fields().iter().map(|field| field.name().clone()).collect();
     let mut batches = converted(answer, TEXT_ROWS, |about: &About, rows: &Rows| {
         let columns = Cells::of_batch(about, &rows.batch)?;
-        let text = |cells: &Cells, row| {
-            let mut text = Vec::new();
-            cells.get(row).write_to(&mut text);
-            String::from_utf8_lossy(&text).into_owned()
-        };
+        let text = |cells: &Cells, row| cells.get(row).to_text().unwrap_or_default();
         Ok((0..rows.batch.num_rows())
             .map(|row| columns.iter().map(|cells| text(cells, row)).collect())
             .collect::<Vec<_>>())

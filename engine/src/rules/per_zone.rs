@@ -102,7 +102,8 @@ impl Rewriter {
             return plan_err!("LIMIT and OFFSET take a whole number");
         };
         let name = self.hidden_name();
-        let number = row_number().partition_by(vec![zone()]).order_by(order.to_vec()).build()?.alias(&name);
+        let order = if order.is_empty() { vec![zone().sort(true, false)] } else { order.to_vec() };
+        let number = row_number().partition_by(vec![zone()]).order_by(order).build()?.alias(&name);
         let last = fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
         plan.window([number])?.filter(ident(&name).gt(lit(skip as u64)).and(ident(&name).lt_eq(lit(last))))
     }

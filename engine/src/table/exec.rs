@@ -1,7 +1,7 @@
 //! The scan as a node of DataFusion's physical plan.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -155,7 +155,8 @@ impl ExecutionPlan for RasterScanExec {
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let work = Arc::clone(&self.work);
-        let batches = stream::once(async { work.batches() }).flatten();
+        let replay = work.reader.table.0.replay.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let batches = replay.unwrap_or_else(|| stream::once(async { work.batches() }).flatten().boxed());
         let stream = Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches));
         Ok(Box::pin(LimitStream::new(
             stream,

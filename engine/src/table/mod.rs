@@ -6,6 +6,7 @@ mod open;
 mod predicate;
 mod reader;
 mod rows;
+mod scope;
 mod tally;
 
 use std::collections::HashMap;
@@ -13,6 +14,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
@@ -20,11 +22,15 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType, ident};
 use datafusion::physical_plan::ExecutionPlan;
+use futures::stream::BoxStream;
 use quadrat_raster::geodesy::Frame;
+use quadrat_raster::grid::Rect;
 use quadrat_raster::scan::{AlignedSource, Windows};
 use quadrat_raster::zone::{Membership, Zone};
 
-use self::exec::{Output, RasterScanExec};
+use self::exec::Output;
+pub(crate) use self::exec::RasterScanExec;
+pub(crate) use self::scope::{Layout, Scope};
 pub(crate) use self::tally::{MeasureSpec, TallySpec, TallyTable};
 use crate::catalog::Layer;
 use crate::text;
@@ -92,6 +98,10 @@ struct Pixels {
     /// For a list, why each zone that has failed did so. With one zone, a failure is the query's.
     failures: Option<Mutex<Failures>>,
     progress: Option<Progress>,
+    /// In a shard, the only pixels to visit.
+    bounds: Option<Rect>,
+    /// In a reduce, the shards' stored output, which stands in for the scan.
+    replay: Mutex<Option<BoxStream<'static, Result<RecordBatch>>>>,
 }
 
 impl fmt::Debug for Pixels {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use futures::future::try_join_all;
 use geo_types::Coord;
 use itertools::Itertools;
@@ -14,15 +14,15 @@ use quadrat_raster::lake::TileGrid;
 use quadrat_raster::scan::{AlignedSource, Alignment, Windows};
 use quadrat_raster::source::Source;
 use quadrat_raster::zone::{Membership, Zone};
-use rayon::prelude::*;
 
+use super::scope::{Scope, footprints};
 use super::{PixelColumn, Pixels, Progress, RasterTable};
 use crate::catalog::{Definition, Storage};
 use crate::error::refuse;
 use crate::{Catalog, Result, Zones};
 
-/// A projection is trusted this far, in its own units, beyond the raster that uses it.
-const PROJECTED_REACH: f64 = 1e6;
+/// A projection is trusted this far beyond the raster that uses it.
+const PROJECTED_REACH_M: f64 = 1e6;
 
 /// A stored layer, on its own grid.
 struct Stored<'a> {
@@ -38,6 +38,16 @@ impl RasterTable {
     /// # Errors
     /// If a layer is badly defined or its folder does not exist, or the zones cannot be placed on the grid.
     pub async fn open(catalog: &Catalog, names: &[String], zones: &Zones, progress: Option<Progress>) -> Result<Self> {
+        Self::open_within(catalog, names, zones, progress, Scope::default()).await
+    }
+
+    pub(crate) async fn open_within(
+        catalog: &Catalog,
+        names: &[String],
+        zones: &Zones,
+        progress: Option<Progress>,
+        scope: Scope<'_>,
+    ) -> Result<Self> {
         let is_reserved = |name: &str| {
             PixelColumn::named(name).is_some_and(|column| column != PixelColumn::Coverage || !catalog.is_defined(name))
         };
@@ -68,13 +78,18 @@ impl RasterTable {
         }
         let (placed, failures) = zones.on_frame(&frame, projector)?;
         let needs_tiles = stored.iter().any(|layer| matches!(layer.storage, Storage::Tiles(_)));
-        let wanted = if needs_tiles { &placed[..] } else { &[] };
-        let footprint: Vec<_> =
-            wanted.par_iter().with_min_len(1024).flat_map_iter(|zone: &Zone| zone.footprint(&frame)).collect();
-        let sources = try_join_all(stored.iter().map(|layer| layer.open(&frame, &footprint, projector))).await?;
-        let windows = finest.map_or(Windows::in_tiles(TileGrid::default().tile_side()), |finest| {
-            Windows::along(&sources[finest].source)
-        });
+        let footprints = footprints(if needs_tiles { &placed } else { &[] }, &frame, scope.bounds);
+        let footprint = footprints.into_iter().map(|(_, rect)| rect).collect_vec();
+        let open = async |(index, layer): (usize, &Stored)| {
+            let known_type = scope.layout.map(|layout| layout.stored_type(index)).transpose()?.flatten();
+            layer.open(&frame, &footprint, known_type, projector).await
+        };
+        let sources = try_join_all(stored.iter().enumerate().map(open)).await?;
+        let windows = match (scope.layout, finest) {
+            (Some(layout), _) => layout.windows(),
+            (None, Some(finest)) => Windows::along(&sources[finest].source),
+            (None, None) => Windows::in_tiles(TileGrid::default().tile_side()),
+        };
 
         let membership = if is_named(PixelColumn::Coverage) { Membership::Coverage } else { Membership::Centre };
         let codes = sources.iter().enumerate().map(|(index, AlignedSource { source, .. })| {
@@ -104,6 +119,8 @@ impl RasterTable {
             known_names: catalog.names().collect(),
             failures: failures.map(Mutex::new),
             progress,
+            bounds: scope.bounds,
+            replay: Mutex::default(),
         })))
     }
 }
@@ -126,7 +143,13 @@ impl<'a> Stored<'a> {
         Ok(Self { definition, storage, frame })
     }
 
-    async fn open(&self, frame: &Frame, footprint: &[Rect], projector: &dyn Projector) -> Result<AlignedSource> {
+    async fn open(
+        &self,
+        frame: &Frame,
+        footprint: &[Rect],
+        known_type: Option<DataType>,
+        projector: &dyn Projector,
+    ) -> Result<AlignedSource> {
         let (alignment, name) = (Alignment::new(frame, &self.frame, projector)?, &self.definition.name);
         let source = match self.storage {
             Storage::Band(file, band) => Source::of_band(name, &file.shown, &file.dataset, &file.dataset.bands[*band]),
@@ -134,7 +157,7 @@ impl<'a> Stored<'a> {
                 let whole = footprint.iter().copied().reduce(Rect::union);
                 let rects = if alignment.is_warped() { whole.as_slice() } else { footprint };
                 let wanted = rects.iter().flat_map(|&rect| alignment.footprint(frame, rect)).collect_vec();
-                tiles.open(name, wanted, self.definition.nodata.is_none()).await?
+                tiles.open(name, wanted, self.definition.nodata.is_none(), known_type).await?
             }
         };
         Ok(AlignedSource { source: Arc::new(source), alignment })
@@ -186,7 +209,7 @@ fn covering(finest: &Frame, stored: &[Stored], zones: &Zones, projector: &dyn Pr
         let mut bounds = Rect { right: edges.right - 1, bottom: edges.bottom - 1, ..edges };
         if transform.is_some() && !finest.wraps() {
             bounds = bounds
-                .intersection(own.grown((PROJECTED_REACH / grid.pixel_area().sqrt()).min(1e8) as i32))
+                .intersection(own.grown((PROJECTED_REACH_M / finest.pixel_side_m).min(1e8) as i32))
                 .unwrap_or(own);
         }
         extent = if index == 0 && zones.is_extent() { bounds } else { extent.union(bounds) };

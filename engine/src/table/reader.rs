@@ -71,8 +71,12 @@ impl Reader {
                 source,
             }
         };
+        let mut frame = Arc::clone(&pixels.frame);
+        if let Some(bounds) = pixels.bounds.and_then(|bounds| bounds.intersection(frame.grid.extent)) {
+            Arc::make_mut(&mut frame).grid.extent = bounds;
+        }
         Scan {
-            frame: Arc::clone(&pixels.frame),
+            frame,
             windows: pixels.windows,
             zones: Arc::clone(&pixels.zones),
             membership: pixels.membership,

@@ -10,16 +10,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
-use datafusion::arrow::util::display::array_value_to_string;
 use itertools::Itertools;
-use quadrat_raster::crs::{Crs, Projector};
+use quadrat_raster::crs::{Crs, Projector, Wgs84Only};
 use quadrat_raster::features::Features;
 use quadrat_raster::geodesy::Frame;
+use quadrat_raster::lake::TileGrid;
 use quadrat_raster::zone::{Reprojection, Zone};
 use rayon::prelude::*;
 
 pub use self::file::VectorFile;
 use crate::error::refuse;
+use crate::output::Cells;
 use crate::{Error, Result, text};
 
 /// What the first column of a list's result is called when features are told apart by position.
@@ -110,6 +111,39 @@ impl Zones {
         Self::list(file.read(&wanted).await?, &wanted, id_field.is_some()).map_err(|error| file.error(error))
     }
 
+    /// Each feature of a GeoJSON document as a zone of its own, in WGS84.
+    ///
+    /// # Errors
+    /// As [`Self::list_of`].
+    pub fn list_of_geojson(document: &str, id_field: &str) -> Result<Self> {
+        let wanted = [id_field.into()];
+        let (features, crs) = geojson::read(document, &wanted)?;
+        crs.map(|definition| Wgs84Only.parse(&definition)).transpose()?;
+        Self::list(features, &wanted, true)
+    }
+
+    /// A list in WGS84 that was checked before it was stored.
+    pub(crate) fn stored_list(shapes: Arc<[Zone]>, labels: RecordBatch, failures: Failures) -> Self {
+        Self { shapes, crs: Crs::Wgs84, list: Some(List { labels, failures }) }
+    }
+
+    /// Fails the features of a list for which `cause` gives a reason.
+    pub fn fail_where(&mut self, cause: impl Fn(usize, &Zone) -> Option<String>) {
+        let Some(list) = &mut self.list else { return };
+        for (index, zone) in Arc::make_mut(&mut self.shapes).iter_mut().enumerate() {
+            if let Some(detail) = cause(index, zone) {
+                list.failures.insert(index as u32, detail);
+                *zone = Zone::Area(Vec::new());
+            }
+        }
+    }
+
+    /// The way from the zones' CRS to WGS84, if they are in another.
+    pub(crate) fn to_wgs84(&self, projector: &dyn Projector) -> Result<Option<Reprojection>> {
+        // An edge is bent to within a small part of a pixel of this grid, which is some millimetres.
+        Ok(Reprojection::new(&self.crs, &Crs::Wgs84, &TileGrid::default().grid(), projector)?)
+    }
+
     fn list(Features { zones, columns, names, crs }: Features, wanted: &[String], has_ids: bool) -> Result<Self> {
         if zones.is_empty() {
             refuse!("it has no features");
@@ -159,13 +193,17 @@ impl Zones {
         self.list.as_ref().map(|list| &list.labels)
     }
 
-    pub(crate) fn failure(&self, feature: u32, detail: &str) -> Failure {
-        let ids = self.labels().map(|labels| labels.column(0)).filter(|ids| ids.is_valid(feature as usize));
-        Failure {
+    /// The failures of a list's features, with their ids.
+    pub(crate) fn named(&self, failures: &Failures) -> Result<Vec<Failure>> {
+        let Some(ids) = self.labels().map(|labels| Cells::new(labels.column(0), None)).transpose()? else {
+            return Ok(Vec::new());
+        };
+        let name = |(&feature, detail): (&u32, &String)| Failure {
             feature,
-            id: ids.and_then(|ids| array_value_to_string(ids, feature as usize).ok()),
-            detail: detail.into(),
-        }
+            id: ids.get(feature as usize).to_text(),
+            detail: detail.clone(),
+        };
+        Ok(failures.iter().map(name).collect())
     }
 
     /// The zones in a frame's CRS, and the features of a list that have failed so far.

@@ -22,7 +22,7 @@ pub struct Frame {
     pub crs: Option<Crs>,
     to_wgs84: Option<Arc<dyn Transform>>,
     /// Roughly the side of a pixel on the ground.
-    pixel_side_m: f64,
+    pub pixel_side_m: f64,
 }
 
 impl Frame {
@@ -36,7 +36,15 @@ impl Frame {
             Some(crs) => projector.transform(crs, &Crs::Wgs84)?,
         };
         let metres_per_unit = if crs.as_ref().is_none_or(Crs::is_geographic) { 111_000.0 } else { 1.0 };
-        Ok(Self { pixel_side_m: grid.pixel_area().sqrt() * metres_per_unit, grid, crs, to_wgs84 })
+        let mut frame = Self { pixel_side_m: grid.pixel_area().sqrt() * metres_per_unit, grid, crs, to_wgs84 };
+        // Units may be feet, kilometres or grads, so the guess is replaced by a measurement where one can be made.
+        if frame.to_wgs84.is_some() {
+            let middle = frame.grid.position(frame.grid.middle());
+            let corners = frame.to_earth(square(0.25).map(|corner| middle + corner));
+            let side_m = corners.as_chunks().0.iter().map(|half| 200.0 * ellipsoid::flat_area_ha(half).sqrt()).sum();
+            frame.pixel_side_m = Some(side_m).filter(|side: &f64| side.is_normal()).unwrap_or(frame.pixel_side_m);
+        }
+        Ok(frame)
     }
 
     /// Whether x is a longitude, which wraps every 360 degrees.
@@ -96,8 +104,6 @@ impl Frame {
     /// Integrates the ground area per pixel, which a probe some 200 m wide measures: small enough to be flat,
     /// and large enough to stand clear of rounding.
     fn exact_areas_ha(&self, centres: &[Coord]) -> Vec<[f64; 1]> {
-        const CORNERS: [(f64, f64); 4] = [(-1.0, -1.0), (1.0, -1.0), (1.0, 1.0), (-1.0, 1.0)];
-        let square = |reach: f64| CORNERS.map(|corner| Coord::from(corner) * reach);
         let gauss_nodes = square(0.5 / 3f64.sqrt());
         let nodes = if self.pixel_side_m < 300.0 { &[Coord::zero()][..] } else { &gauss_nodes };
         let reach = 100.0 / self.pixel_side_m;
@@ -107,4 +113,9 @@ impl Frame {
         let probed_ha = |pixel: &[Coord]| pixel.as_chunks().0.iter().map(ellipsoid::flat_area_ha).sum::<f64>();
         corners.chunks(4 * nodes.len()).map(|pixel| [probed_ha(pixel) / pixels_probed]).collect()
     }
+}
+
+/// The corners of a square around the origin.
+fn square(reach: f64) -> [Coord; 4] {
+    [(-reach, -reach), (reach, -reach), (reach, reach), (-reach, reach)].map(Coord::from)
 }

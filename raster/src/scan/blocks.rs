@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use itertools::Itertools;
 use tokio::sync::OnceCell;
 
-use crate::ReadError;
 use crate::image::{Image, Pixels};
 use crate::store::Stored;
+use crate::{ReadError, traffic};
 
 /// Decoded blocks are kept for later windows up to this size, or the size of one chunk's if that is more.
 const CACHE_BYTES: usize = 96 << 20;
@@ -50,7 +50,10 @@ impl Block {
     }
 
     pub fn decode(&self) -> Result<Pixels, ReadError> {
-        let decode = || self.fetch.image.decode(self.index, self.stored()?);
+        let decode = || {
+            traffic::BLOCKS.add(1);
+            self.fetch.image.decode(self.index, self.stored()?)
+        };
         self.shared.as_ref().map_or_else(decode, |pixels| pixels.get_or_init(decode).clone())
     }
 }

@@ -7,6 +7,7 @@
 mod alignment;
 mod blocks;
 mod mosaic;
+mod shards;
 mod sweep;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -21,6 +22,7 @@ use tokio::sync::mpsc;
 pub use self::alignment::{AlignedSource, Alignment};
 use self::blocks::{BlockCache, Fetch};
 use self::mosaic::Mosaic;
+pub use self::shards::Shard;
 use self::sweep::Sweep;
 use crate::geodesy::Frame;
 use crate::grid::{Rect, Tiling};

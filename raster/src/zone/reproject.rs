@@ -14,10 +14,12 @@ use crate::grid::Grid;
 
 /// An edge's image may stray this many pixels from a straight line.
 const STRAIGHT_PIXELS: f64 = 1e-4;
-/// An S-shaped image has its middle on the chord, so edges longer than this many degrees are halved regardless.
+/// An S-shaped image has its middle on the chord, and a longitude does not say which way round the world
+/// an edge goes. So edges longer than this many degrees are halved regardless.
 const MAX_EDGE_DEGREES: f64 = 1.0;
 /// Zones are kept this far, a tenth of a millimetre, from a seam of the map.
 const CLEARANCE_DEGREES: f64 = 1e-9;
+const TURNS: [Coord; 3] = [Coord { x: 0.0, y: 0.0 }, Coord { x: -360.0, y: 0.0 }, Coord { x: 360.0, y: 0.0 }];
 const MAX_HALVINGS: usize = 20;
 const SAMPLE_STEPS: u32 = 32;
 
@@ -139,7 +141,6 @@ impl Reprojection {
 
     /// Each part of the neighbourhood, with each shift of longitude that may bring a zone into it.
     fn placings(&self) -> impl Iterator<Item = (&Bounds, &Coord)> {
-        const TURNS: [Coord; 3] = [Coord { x: 0.0, y: 0.0 }, Coord { x: -360.0, y: 0.0 }, Coord { x: 360.0, y: 0.0 }];
         self.neighbourhood.iter().cartesian_product(&TURNS[..if self.from_degrees { 3 } else { 1 }])
     }
 
@@ -161,11 +162,17 @@ impl Reprojection {
         }
         let exterior = images.remove(0);
         if self.to_degrees {
-            let middle = around(&exterior.0).center().x;
-            for hole in &mut images {
-                let shift = longitude_near(hole[0].x, middle) - hole[0].x;
-                hole.coords_mut().for_each(|vertex| vertex.x += shift);
-            }
+            // Each ring was unwrapped by itself, so a hole is laid wherever it falls within the shell's longitudes.
+            let sides = match exterior.0[..] {
+                [.., a, b] if a.y.abs() == 90.0 && (a.x - b.x).abs() > 180.0 => [a.x, b.x],
+                _ => [f64::min, f64::max].map(|pick| exterior.coords().map(|at| at.x).fold(exterior[0].x, pick)),
+            };
+            let within = Bounds::new((sides[0], -90.0), (sides[1], 90.0));
+            let copies = images.into_iter().cartesian_product(TURNS).map(|(mut hole, turn)| {
+                hole.close();
+                clip_ring(hole.coords().map(|&vertex| vertex + turn).collect(), within)
+            });
+            images = copies.filter(|hole| hole.len() > 3).map(LineString).collect();
         }
         Ok(Some(Polygon::new(exterior, images)))
     }
@@ -201,9 +208,11 @@ impl Reprojection {
                 let middle = halved.filter(|(to, middle)| {
                     let (chord, out) =
                         (near(to.image, from.image) - from.image, near(middle.image, from.image) - from.image);
-                    let side = to.source - from.source;
+                    let (side, is_long) =
+                        (to.source - from.source, |step: Coord| step.x.hypot(step.y) > MAX_EDGE_DEGREES);
                     (chord.x * out.y - chord.y * out.x).abs() > self.tolerance * chord.x.hypot(chord.y)
-                        || (self.from_degrees && side.x.hypot(side.y) > MAX_EDGE_DEGREES)
+                        || (self.from_degrees && is_long(side))
+                        || (self.to_degrees && (is_long(chord) || is_long(out)))
                 });
                 from.is_straight = middle.is_none();
                 vertices.push(from);
