@@ -8,17 +8,17 @@ mod progress;
 mod query;
 mod sources;
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use quadrat_engine::{Error, Result, runtime};
 use tracing_subscriber::EnvFilter;
 
-/// Decoding allocates a block at a time, and the system's allocator maps and faults each one afresh.
+/// Long lists make many small allocations that other threads free, which this handles faster than the system's.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -53,18 +53,37 @@ enum Exit {
     Interrupted = 130,
 }
 
-fn main() -> ExitCode {
-    let Arguments { command, threads } = Arguments::parse();
+impl Exit {
+    /// Ends the process without running C's exit handlers. Workers may still be inside GDAL, as after a LIMIT, and
+    /// its handlers would free what they are using.
+    fn now(self) -> ! {
+        // An interrupt must not wait for a reader that has stopped reading.
+        if !matches!(self, Self::Interrupted) {
+            let _ = std::io::stdout().flush();
+        }
+        signal_hook::low_level::exit(self as i32)
+    }
+}
+
+fn main() {
+    let Arguments { command, threads } = Arguments::try_parse().unwrap_or_else(|help_or_error| {
+        let _ = help_or_error.print();
+        if help_or_error.use_stderr() { Exit::Refused } else { Exit::Done }.now()
+    });
     start_logging();
-    let exit = runtime::run(threads, || command.run()).flatten().unwrap_or_else(|error| match error {
+    let Err(error) = runtime::run(threads, async || -> Infallible { exit_of(command.run().await).now() });
+    exit_of(Err(error)).now()
+}
+
+fn exit_of(result: Result<Exit>) -> Exit {
+    result.unwrap_or_else(|error| match error {
         // The reader has all that it wants.
         Error::Output(error) if error.kind() == ErrorKind::BrokenPipe => Exit::Done,
         error => {
             eprintln!("error: {error}");
             if matches!(error, Error::Request(_) | Error::Layer { .. }) { Exit::Refused } else { Exit::Broken }
         }
-    });
-    ExitCode::from(exit as u8)
+    })
 }
 
 impl Command {
@@ -93,7 +112,7 @@ fn exit_on_interrupt(unfinished: Option<PathBuf>) {
     tokio::spawn(async {
         if tokio::signal::ctrl_c().await.is_ok() {
             let _ = unfinished.map(std::fs::remove_file);
-            std::process::exit(Exit::Interrupted as i32);
+            Exit::Interrupted.now();
         }
     });
 }

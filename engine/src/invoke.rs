@@ -104,7 +104,7 @@ pub struct Delivery {
 ///
 /// # Errors
 /// As [`Query::plan`], and if the event is malformed.
-pub async fn plan(event: &[u8], allowed: Option<Prefixes>) -> Result<(Query, Delivery)> {
+pub async fn plan(event: &[u8], allowed: Option<Prefixes>, options: Options) -> Result<(Query, Delivery)> {
     let text = text::decode(event)?;
     let mut event = Event::parse(&text)?;
     let (sql, environment) = event.question()?;
@@ -116,7 +116,7 @@ pub async fn plan(event: &[u8], allowed: Option<Prefixes>) -> Result<(Query, Del
     let zone = geojson::area(geometry)?;
     zone.check_degrees()?;
     let catalog = Arc::new(environment.restricted_to(allowed).into());
-    Ok((Query::plan(&sql, &catalog, Zones::one(zone, Crs::Wgs84), Options::default()).await?, delivery))
+    Ok((Query::plan(&sql, &catalog, Zones::one(zone, Crs::Wgs84), options).await?, delivery))
 }
 
 impl Delivery {
@@ -144,7 +144,7 @@ impl Delivery {
 /// Answers an event in this process. Every outcome is a document, and a partial result is never a success.
 pub async fn invoke(event: &[u8]) -> Reply {
     let answer = async {
-        let ((query, delivery), mut data) = (plan(event, None).await?, Vec::new());
+        let ((query, delivery), mut data) = (plan(event, None, Options::default()).await?, Vec::new());
         delivery.write_data(query.execute()?, &mut data).await?;
         Result::<_>::Ok(delivery.reply(&data))
     };

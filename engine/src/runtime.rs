@@ -1,8 +1,14 @@
 //! The threads that a program gives the engine.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
-use crate::{Error, Result};
+use quadrat_raster::cpu;
+use quadrat_raster::crs::Crs;
+use quadrat_raster::zone::Zone;
+
+use crate::catalog::Environment;
+use crate::{Error, Options, Query, Result, Zones};
 
 /// Plans are trees that are walked by recursion, and 64 KiB of SQL can nest deeply. Only the pages of a stack that
 /// are touched take memory.
@@ -19,6 +25,7 @@ pub fn run<F: Future<Output: Send>>(
     let failed = |error: &dyn std::error::Error| Error::Other(format!("cannot start threads: {error}"));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).stack_size(STACK_BYTES / 8);
     pool.build_global().map_err(|error| failed(&error))?;
+    warm_up();
     let io_threads = rayon::current_num_threads().div_ceil(4);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(io_threads)
@@ -35,4 +42,17 @@ pub fn run<F: Future<Output: Send>>(
     // Reads that a finished query left in flight are not worth waiting for.
     runtime.shutdown_background();
     output
+}
+
+/// Plans a trivial query on an idle worker. A process spends most of its first plan on paging DataFusion's code in,
+/// and this does that while the main task is still reading its inputs.
+fn warm_up() {
+    if cpu::threads() > 1 {
+        rayon::spawn(|| {
+            let catalog = Arc::new(Environment::default().into());
+            let nowhere = Zones::one(Zone::Area(Vec::new()), Crs::Wgs84);
+            let sql = "SELECT SUM(area__ha) FROM data GROUP BY latitude";
+            drop(futures::executor::block_on(Query::plan(sql, &catalog, nowhere, Options::default())));
+        });
+    }
 }

@@ -6,10 +6,23 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::Analyzer;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
 use crate::rules::TallyPixels;
 use crate::{Options, Result};
+
+/// DataFusion's physical rules that a plan of one partition over our scan needs. The others have no statistics,
+/// partitions or files to work on here, and each costs a small query the time to page its code in.
+const PHYSICAL_RULES: [&str; 7] = [
+    "OutputRequirements",
+    "join_selection",
+    "EnsureRequirements",
+    "OptimizeAggregateOrder",
+    "LimitPushdown",
+    "EnsureCooperative",
+    "SanityCheckPlan",
+];
 
 pub fn new(query: &Options) -> Result<SessionState> {
     // The scan is parallel within its one partition. Above it, one partition keeps the order of additions fixed.
@@ -28,5 +41,7 @@ pub fn new(query: &Options) -> Result<SessionState> {
         runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
     }
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.build_arc()?);
-    Ok(builder.with_analyzer_rules(rules).build())
+    let mut physical_rules = PhysicalOptimizer::new().rules;
+    physical_rules.retain(|rule| PHYSICAL_RULES.contains(&rule.name()));
+    Ok(builder.with_analyzer_rules(rules).with_physical_optimizer_rules(physical_rules).build())
 }

@@ -28,8 +28,11 @@ const MAX_READ_SIDE: usize = 2048;
 
 impl RasterFormats for Gdal {
     fn open_raster(&self, address: &str) -> Result<Dataset, ReadError> {
-        let handles = Arc::new(Handles { address: address.into(), idle: Mutex::default() });
-        let file = handles.open()?;
+        let file = Handles::open(address)?;
+        // HDF5 reads one call at a time anyway, and prints notes on each file that a worker opens.
+        let is_serial = ["netCDF", "HDF5Image"].contains(&file.driver().short_name().as_str());
+        let handles =
+            Arc::new(Handles { address: address.into(), idle: Mutex::default(), turn: is_serial.then(Mutex::default) });
         if file.raster_count() == 0 {
             let entries = file.metadata_domain("SUBDATASETS").unwrap_or_default();
             let mut names = entries.iter().filter_map(|entry| Some(entry.split_once("_NAME=")?.1));
@@ -50,11 +53,9 @@ impl RasterFormats for Gdal {
             })
         };
         let bands = (1..).zip(file.rasterbands()).map(band).try_collect::<_, _, ReadError>()?;
-        Dataset::new(
-            file.geo_transform().unwrap_or(PIXEL_COORDINATES),
-            file.spatial_ref().ok().as_ref().and_then(crs_of),
-            bands,
-        )
+        let (geotransform, crs) = (file.geo_transform(), file.spatial_ref().ok().as_ref().and_then(crs_of));
+        handles.idle.lock().unwrap_or_else(PoisonError::into_inner).push(file);
+        Dataset::new(geotransform.unwrap_or(PIXEL_COORDINATES), crs, bands)
     }
 
     fn geotiff_crs(&self, mut file: Vec<u8>) -> Result<Option<Crs>, CrsError> {
@@ -109,17 +110,20 @@ fn layout_of(band: &RasterBand) -> Result<Layout, ReadError> {
 struct Handles {
     address: String,
     idle: Mutex<Vec<gdal::Dataset>>,
+    /// Present if workers take turns with a single handle.
+    turn: Option<Mutex<()>>,
 }
 
 impl Handles {
-    fn open(&self) -> Result<gdal::Dataset, ReadError> {
-        library::open(&self.address, &library::path_of(&self.address), GdalOpenFlags::GDAL_OF_RASTER)
+    fn open(address: &str) -> Result<gdal::Dataset, ReadError> {
+        library::open(address, &library::path_of(address), GdalOpenFlags::GDAL_OF_RASTER)
     }
 
     fn with<T>(&self, call: impl FnOnce(&gdal::Dataset) -> Result<T, GdalError>) -> Result<T, ReadError> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = self.turn.as_ref().map(Mutex::lock);
         let borrowed = idle().pop();
-        let handle = borrowed.map_or_else(|| self.open(), Ok)?;
+        let handle = borrowed.map_or_else(|| Self::open(&self.address), Ok)?;
         library::take_failure();
         let result = call(&handle).map_err(damaged)?;
         // A mosaic whose source is missing reports that, and then reads as empty.

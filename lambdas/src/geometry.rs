@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use futures::{StreamExt, TryStreamExt};
 use quadrat_engine::batch;
 use quadrat_engine::invoke::{self, Delivery, Reply, Status};
-use quadrat_engine::{Answer, Query, Result};
+use quadrat_engine::{Answer, Options, Query, Result};
 use serde_json::json;
 
 use crate::settings::Settings;
@@ -17,7 +17,8 @@ const MAX_REPLY_BYTES: usize = 6_000_000;
 const MAX_SHARDS: usize = 200;
 
 pub async fn answer(event: &str, request_id: &str, settings: &Settings) -> Result<Reply> {
-    let (query, delivery) = invoke::plan(event.as_bytes(), Some(settings.sources.clone())).await?;
+    let options = Options { memory_bytes: Some(settings.memory_bytes), ..Options::default() };
+    let (query, delivery) = invoke::plan(event.as_bytes(), Some(settings.sources.clone()), options).await?;
     let key = format!("analysis/answers/{request_id}");
     let answer = match (&settings.shard_function, batch::blocks_to_shard(&query)) {
         (Some(function), Some(blocks)) if blocks > settings.shard_blocks => {

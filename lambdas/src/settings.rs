@@ -28,7 +28,7 @@ pub struct Settings {
     pub shard_function: Option<String>,
     pub geostore_url: Option<String>,
     pub geostore_secret: Option<String>,
-    /// What a reduce may use before it spills.
+    /// What a query's sorts and aggregates may use before they spill.
     pub memory_bytes: usize,
     aws: OnceCell<SdkConfig>,
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use futures::StreamExt;
+use futures::executor::block_on;
 use geo_types::Coord;
 
 use crate::grid::{Grid, MAX_INDEX, Rect};
@@ -14,7 +15,7 @@ use crate::image::Image;
 use crate::source::{Source, Tile};
 use crate::store::{Location, without_secrets};
 use crate::tiff::Tiff;
-use crate::{ReadError, TileError};
+use crate::{ReadError, TileError, cpu};
 
 /// What a layer's address holds in place of each tile's name.
 pub const TILE_ID: &str = "{tile_id}";
@@ -114,7 +115,10 @@ impl TileSet {
             .collect();
         let opening = futures::stream::iter(places).map(|place| async move {
             let address = self.address.replace(TILE_ID, &self.tile_id(place));
-            match self.open_tile(&address, place).await {
+            let opening = Self::open_tile(self.grid, address.clone(), place);
+            // On the pool, a local file is read at once instead of through another thread for each read.
+            let opened = if address.contains("://") { opening.await } else { cpu::spawn(|| block_on(opening)).await };
+            match opened {
                 Err(ReadError::Missing) => None,
                 image => Some((place, Arc::new(Tile { name: without_secrets(&address), image }))),
             }
@@ -139,18 +143,21 @@ impl TileSet {
         }
     }
 
-    async fn open_tile(&self, address: &str, (column, row): (i32, i32)) -> Result<Arc<dyn Image>, ReadError> {
-        let tiff = Tiff::open(Location::parse(address)?).await?;
-        let (image, side) = (tiff.first_band(), self.grid.tile_side());
-        let contradiction =
-            |fact: String| ReadError::Unsupported(format!("{fact}, which contradicts the grid {}", self.grid));
+    async fn open_tile(
+        grid: TileGrid,
+        address: String,
+        (column, row): (i32, i32),
+    ) -> Result<Arc<dyn Image>, ReadError> {
+        let tiff = Tiff::open(Location::parse(&address)?).await?;
+        let (image, side) = (tiff.first_band(), grid.tile_side());
+        let contradiction = |fact: String| ReadError::Unsupported(format!("{fact}, which contradicts the grid {grid}"));
         let (width, height) = (image.layout().width, image.layout().height);
         if (width, height) != (side, side) {
             return Err(contradiction(format!("it has {width} by {height} pixels")));
         }
         if let Some(transform) = tiff.geotransform() {
             let own = Grid::from_geotransform(transform, side, side);
-            if own.as_ref().and_then(|own| own.shift_to(&self.grid.grid())) != Some((column * side, row * side)) {
+            if own.as_ref().and_then(|own| own.shift_to(&grid.grid())) != Some((column * side, row * side)) {
                 let Coord { x, y } = own.map_or(Coord::zero(), |own| own.point(Coord::zero()));
                 return Err(contradiction(format!("it starts at {x}, {y} with pixels of {}", transform[1])));
             }

@@ -88,7 +88,9 @@ class Deployment:
             setattr(self, service.replace("lambda", "functions"), boto3.client(service, config=config))
 
     def terraform(self, *arguments):
-        done = subprocess.run(["terraform", *arguments], cwd=self.folder / "terraform", capture_output=True, text=True)
+        done = subprocess.run(
+            ["terraform", *arguments], cwd=self.folder / "terraform", capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr
         return done.stdout
 
@@ -127,10 +129,15 @@ class Deployment:
 
     def environment(self, root="s3://lake/demo"):
         layers = json.loads((self.folder / "demo/environment.json").read_text())
-        return [layer | {"source_uri": f"{root}/{layer['source_uri']}"} if "source_uri" in layer else layer for layer in layers]
+        return [
+            layer | {"source_uri": f"{root}/{layer['source_uri']}"} if "source_uri" in layer else layer
+            for layer in layers
+        ]
 
     def quadrat(self, *arguments):
-        return subprocess.run([PROGRAMS / "quadrat", *arguments], cwd=self.folder, capture_output=True, text=True)
+        return subprocess.run(
+            [PROGRAMS / "quadrat", *arguments], cwd=self.folder, capture_output=True, text=True, check=False
+        )
 
     def read(self, link):
         bucket, key = link.removeprefix("s3://").split("/", 1)

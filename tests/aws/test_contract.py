@@ -13,7 +13,10 @@ TOTAL = f"SELECT SUM({BIOMASS}) AS total FROM data"
 
 
 def box(west, south, east, north):
-    return {"type": "Polygon", "coordinates": [[[west, south], [east, south], [east, north], [west, north], [west, south]]]}
+    return {
+        "type": "Polygon",
+        "coordinates": [[[west, south], [east, south], [east, north], [west, north], [west, south]]],
+    }
 
 
 # The demo's two tiles meet at 60 degrees west, and its blocks are a tenth of a degree.
@@ -60,7 +63,10 @@ def run(aws, sql, root="s3://lake/demo", **source):
 def test_one_geometry_in_process_and_fanned_out(aws, geometry, least_parts):
     before = aws.keys("analysis/answers/")
     reply = ask(aws, BY_YEAR, geometry)
-    assert reply["data"] and reply == {"status": "success", "data": local_results(aws, BY_YEAR, [geometry])[0]["result"]}
+    assert reply["data"] and reply == {
+        "status": "success",
+        "data": local_results(aws, BY_YEAR, [geometry])[0]["result"],
+    }
     parts = [key for key in aws.keys("analysis/answers/") - before if "/parts/" in key]
     assert len(parts) >= least_parts and bool(parts) == bool(least_parts)
 
@@ -74,7 +80,10 @@ def test_each_request_logs_one_line(aws):
 
 
 def test_one_geometry_fails_and_errs(aws):
-    assert ask(aws, "SELECT SUM(nothing) FROM data", WEST) == {"status": "failed", "message": "Layer nothing is invalid"}
+    assert ask(aws, "SELECT SUM(nothing) FROM data", WEST) == {
+        "status": "failed",
+        "message": "Layer nothing is invalid",
+    }
     for geometry in (WEST, WHOLE):
         reply = ask(aws, TOTAL, geometry, f"{aws.url}/forbidden/{uuid.uuid4()}")
         assert reply["status"] == "error" and "403" in reply["message"] and "10S_061W" in reply["message"]
@@ -95,7 +104,12 @@ def test_an_answer_over_6_mb_goes_to_the_bucket(aws):
     refused, linked = ask(aws, sql, WEST), ask(aws, sql, WEST, allow_link=True)
     assert list(refused) == ["status", "message", "download_link", "rows"] and "MB" in refused["message"]
     assert (refused["status"], linked["status"]) == ("failed", "success")
-    assert refused["rows"] == linked["data"]["rows"] == len(json.loads(aws.read(linked["data"]["download_link"]))) == 320 * 320
+    assert (
+        refused["rows"]
+        == linked["data"]["rows"]
+        == len(json.loads(aws.read(linked["data"]["download_link"])))
+        == 320 * 320
+    )
 
 
 def test_a_thousand_features_over_several_shards(aws):
@@ -104,7 +118,11 @@ def test_a_thousand_features_over_several_shards(aws):
     aws.s3.put_object(Bucket="lake", Key="lists/input.json", Body=json.dumps(document))
     output, counts = aws.execute({"input_uri": "s3://lake/lists/input.json"})
     link = output["data"]["download_link"]
-    assert output == {"status": "success", "query": BY_YEAR, "data": {"download_link": link, "failed_geometries_link": None}}
+    assert output == {
+        "status": "success",
+        "query": BY_YEAR,
+        "data": {"download_link": link, "failed_geometries_link": None},
+    }
     assert counts["succeeded"] == counts["total"] >= 4
     results = json.loads(aws.read(link))
     assert results == local_results(aws, BY_YEAR, geometries)
@@ -119,7 +137,9 @@ def test_a_thousand_features_over_several_shards(aws):
 
 def test_a_csv_and_the_geostore_are_sources(aws):
     expected = local_results(aws, TOTAL, geometries := plots(30))
-    lines = [f'{i},"POLYGON(({",".join(f"{x} {y}" for x, y in g["coordinates"][0])}))"' for i, g in enumerate(geometries)]
+    lines = [
+        f'{i},"POLYGON(({",".join(f"{x} {y}" for x, y in g["coordinates"][0])}))"' for i, g in enumerate(geometries)
+    ]
     aws.s3.put_object(Bucket="lake", Key="lists/plots.csv", Body="\n".join(["fid,WKT", *lines]))
     assert run(aws, TOTAL, uri="s3://lake/lists/plots.csv")[2:] == (expected, None)
 
@@ -135,7 +155,10 @@ def test_bad_features_fail_alone_and_a_bad_query_fails_all(aws):
     assert (output["status"], results) == ("partial_success", local_results(aws, TOTAL, [WEST]))
     assert [entry["fid"] for entry in failed] == ["1", "2"] and "Polygon" in failed[1]["detail"]
 
-    for sql, geometry, cause in [("SELECT SUM(nothing) FROM data", WEST, "Layer nothing is invalid"), (TOTAL, None, "missing")]:
+    for sql, geometry, cause in [
+        ("SELECT SUM(nothing) FROM data", WEST, "Layer nothing is invalid"),
+        (TOTAL, None, "missing"),
+    ]:
         output, _, results, failed = run(aws, sql, feature_collection=collection([geometry]))
         assert (output["status"], results, failed[0]["fid"]) == ("failed", None, "0") and cause in failed[0]["detail"]
 
@@ -178,7 +201,9 @@ def test_the_command_line_runs_a_batch_on_the_state_machine_or_into_s3(aws, is_r
     (aws.folder / "plots.geojson").write_text(json.dumps(collection([*geometries, None])))
     (aws.folder / "remote.json").write_text(json.dumps(aws.environment()))
     place = ["--state-machine", aws.machine, "--out", "fetched"] if is_remote else ["--out", "s3://lake/out"]
-    done = aws.quadrat("batch", "--sql", BY_YEAR, "--env", "remote.json", "--features", "plots.geojson", "--id-field", "fid", *place)
+    done = aws.quadrat(
+        "batch", "--sql", BY_YEAR, "--env", "remote.json", "--features", "plots.geojson", "--id-field", "fid", *place
+    )
     assert done.returncode == 3 and "20" in done.stderr, done.stderr
 
     def read(name):

@@ -21,7 +21,13 @@ def test_roles_have_the_rights_that_they_need_and_no_wildcard(aws):
         assert all("*" not in statement["Resource"] for statement in policy["Statement"])
         return {action for statement in policy["Statement"] for action in statement["Action"]}
 
-    needed = {"lambda:InvokeFunction", "states:StartExecution", "states:DescribeExecution", "s3:GetObject", "s3:PutObject"}
+    needed = {
+        "lambda:InvokeFunction",
+        "states:StartExecution",
+        "states:DescribeExecution",
+        "s3:GetObject",
+        "s3:PutObject",
+    }
     assert needed <= actions("list")
     for role in ("geometry", "plan", "shard", "reduce"):
         assert "s3:ListBucket" in actions(role) and not any("*" in action for action in actions(role))

@@ -116,7 +116,7 @@ fn an_unreadable_tile_fails_its_features_until_it_is_mended() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_shard_that_never_finishes_fails_its_features_and_the_reduce_spills() {
+async fn a_shard_that_never_finishes_fails_its_features() {
     let site = lake();
     let zones = Zones::list_of_geojson(&site.read("plots.geojson"), "plot").unwrap();
     let sql = "SELECT latitude, longitude, v FROM data";
@@ -130,7 +130,7 @@ async fn a_shard_that_never_finishes_fails_its_features_and_the_reduce_spills() 
     }
     assert!(last.run(&folder, Some(Prefixes::parse("s3://elsewhere"))).await.is_err());
 
-    // The first plot's 99,000 rows and their sort keys take more than the 2 MiB left beside DataFusion's reserve.
+    // The first plot's 99,000 rows must be sorted within this, of which DataFusion reserves 10 MiB.
     let (_, outcome) = batch::reduce(&folder, 12 << 20).await.unwrap();
     assert_eq!((outcome.succeeded, outcome.failures[0].id.as_deref()), (3, Some("12")));
     assert!(outcome.failures[0].detail.contains("not under a prefix"));

@@ -266,12 +266,12 @@ fn projected_zones_may_span_the_world_or_ring_a_pole() {
     // 15,000 km of Web Mercator is 134.7 degrees, and 1,113 km is 9.95 degrees of latitude.
     let wide = "--raster v=v.tif --zone-crs EPSG:3857 --bbox -15e6,0,15e6,1113e3";
     site.query(wide, "SELECT COUNT(*) FROM v").gives(json!([{"count": 270 * 10}]));
-    // On this projection a degree near the pole is 111.7 km. The two circles start on different meridians.
+    // On this projection a degree near the pole is 111.7 km. The two circles start on different meridians, and wind opposite ways.
     let circle = |degrees: f64, start: u32| {
         let vertex = |step: u32| f64::from(step).to_radians().sin_cos();
         Vec::from_iter((start..start + 360).map(vertex).map(|(x, y)| [x, y].map(|unit| unit * degrees * 111_650.0)))
     };
-    site.json("ring.geojson", &json!({"type": "Polygon", "coordinates": [circle(6.0, 0), circle(2.0, 100)]}));
+    site.json("ring.geojson", &json!({"type": "Polygon", "coordinates": [circle(6.0, 0), Vec::from_iter(circle(2.0, 350).into_iter().rev())]}));
     let ring = "--raster v=v.tif --zone-crs EPSG:6931 --geometry ring.geojson";
     site.query(ring, "SELECT COUNT(*) FROM v").gives(json!([{"count": 360 * 4}]));
 }
@@ -299,4 +299,19 @@ fn a_discrete_percentile_is_not_thrown_by_rounding() {
     let site = Site::new();
     site.raster("v.tif", &degrees(10, 10), |_, column, row| (1 + column + 10 * row) as u8);
     site.query("--raster v=v.tif", "SELECT QUANTILE_DISC(v, 0.07) AS v FROM v").gives(json!([{"v": 7}]));
+}
+
+#[test]
+fn a_limit_that_leaves_gdal_at_work_ends_cleanly() {
+    let site = Site::new();
+    site.raster(
+        "v.tif",
+        &GeoTiff { geotransform: [0.0, 0.01, 0.0, 20.0, 0.0, -0.01], ..degrees(2000, 2000) },
+        |_, _, _| 7u8,
+    );
+    site.tool("gdal_translate -co FORMAT=NC4 -co COMPRESS=DEFLATE v.tif v.nc");
+    for _ in 0..10 {
+        let run = site.query("--raster v=v.nc", "SELECT v FROM v LIMIT 1");
+        assert_eq!((run.rows(), run.stderr.as_str()), (json!([{"v": 7}]), ""));
+    }
 }

@@ -39,6 +39,7 @@ fn lake() -> Site {
         stored("cover", "cover", json!({"raster_table": table(json!([[10, "Water"], [20, "Forest"], [21, "Forest"]]), json!("Other"))})),
         stored("mixed", "loss", json!({"raster_table": table(json!([[1, 10], [3, 9]]), json!("none"))})),
         stored("is__flag", "flag", json!({"raster_table": table(json!([[0, false], [1, true]]), Value::Null)})),
+        stored("twins", "n", json!({"raster_table": table(json!([[1, 5], [2, "5"]]), Value::Null)})),
         stored("rain", "rain", json!({"no_data": "nan"})),
         stored("alert", "alert", json!({})),
         stored("big", "big", json!({})),

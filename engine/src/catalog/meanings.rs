@@ -105,6 +105,14 @@ impl Meanings {
             unlisted_default.chain(rows.values().flatten()).unique_by(ToString::to_string).cloned().collect_vec();
         let ranks: HashMap<_, _> = ranked.iter().map(ToString::to_string).zip(0..).collect();
         let rank = |meaning: &Option<Meaning>| meaning.as_ref().map(|meaning| ranks[&meaning.to_string()]);
+        // A column holds meanings of several types as text, so 5 and "5" would become one group.
+        let is_twin = |meaning: &&Meaning| {
+            let first = &ranked[ranks[&meaning.to_string()]];
+            matches!(first, Meaning::Text(_)) != matches!(meaning, Meaning::Text(_))
+        };
+        if let Some(twin) = rows.values().flatten().chain(&default).find(is_twin) {
+            return Err(format!("its raster_table has {twin} both as text and not as text"));
+        }
         let listed: BTreeMap<_, _> = rows.iter().map(|(code, meaning)| (*code, rank(meaning))).collect();
         let of_unlisted = rank(&default);
         let of_nodata = nodata.filter(|code| code.fract() == 0.0).and_then(|code| listed.get(&(code as i64)).copied());

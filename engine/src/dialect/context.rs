@@ -1,12 +1,11 @@
 //! What DataFusion's SQL planner may see: functions, and the SELECTs over pixels. It has no tables or files.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{TableReference, plan_err};
 use datafusion::config::ConfigOptions;
-use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
@@ -91,10 +90,7 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
-            [vec![Arc::new(functions::CheckedIntegers) as _], SessionStateDefaults::default_expr_planners()].concat()
-        });
-        &PLANNERS
+        &functions::PLANNERS
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {

@@ -11,9 +11,9 @@ mod pooled;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
-pub use self::checked::CheckedIntegers;
 pub use self::histogram::HistogramStatistic;
 pub use self::lookup::Lookup;
 pub use self::nodata::{finite, without_nodata};
@@ -23,10 +23,22 @@ use crate::text;
 
 // Building DataFusion's functions takes longer than a small query, so each list waits until a query needs it.
 pub static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
-    LazyLock::new(|| [vec![Arc::new(h3::H3::udf())], SessionStateDefaults::default_scalar_functions()].concat());
+    LazyLock::new(|| [vec![Arc::new(h3::H3::udf())], datafusion::functions::all_default_functions()].concat());
 pub static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
     LazyLock::new(|| [HistogramStatistic::all(), SessionStateDefaults::default_aggregate_functions()].concat());
 pub static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(SessionStateDefaults::default_window_functions);
+
+/// What plans SQL's special syntax, such as `EXTRACT`. Array functions are left out, to keep the Lambda small.
+pub static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
+    vec![
+        Arc::new(checked::CheckedIntegers),
+        Arc::new(datafusion::functions::core::planner::CoreFunctionPlanner::default()),
+        Arc::new(datafusion::functions::datetime::planner::DatetimeFunctionPlanner),
+        Arc::new(datafusion::functions::unicode::planner::UnicodeFunctionPlanner),
+        Arc::new(datafusion::functions_aggregate::planner::AggregateFunctionPlanner),
+        Arc::new(datafusion::functions_window::planner::WindowFunctionPlanner),
+    ]
+});
 
 pub fn scalar(name: &str) -> Option<Arc<ScalarUDF>> {
     SCALARS.iter().find(|function| answers_to(name, function.name(), function.aliases())).cloned()

@@ -170,7 +170,9 @@ impl Reprojection {
             let within = Bounds::new((sides[0], -90.0), (sides[1], 90.0));
             let copies = images.into_iter().cartesian_product(TURNS).map(|(mut hole, turn)| {
                 hole.close();
-                clip_ring(hole.coords().map(|&vertex| vertex + turn).collect(), within)
+                let middle = around(&hole.0).center().x;
+                let shift = turn + Coord { x: longitude_near(middle, within.center().x) - middle, y: 0.0 };
+                clip_ring(hole.coords().map(|&vertex| vertex + shift).collect(), within)
             });
             images = copies.filter(|hole| hole.len() > 3).map(LineString).collect();
         }

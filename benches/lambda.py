@@ -1,0 +1,101 @@
+"""Times the Lambda's `bootstrap` on one event, against a stand-in for Lambda's runtime API on this machine.
+
+    python3 benches/lambda.py BOOTSTRAP ENVIRONMENT.json GEOMETRY.geojson SQL
+
+A cold time runs from starting the process to its first answer, and a warm one from handing over an event to its
+answer. The layers must be local files with absolute paths. Each figure is a median.
+"""
+
+import json
+import os
+import queue
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import ClassVar
+
+PROCESSES, WARM_CALLS = 15, 20
+
+
+class RuntimeApi(BaseHTTPRequestHandler):
+    """Hands out one event again and again, and notes when each is handed out and answered."""
+
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+    event = b""
+    handed_out: ClassVar[list[float]] = []
+    answers: ClassVar[queue.Queue[tuple[float, bytes]]] = queue.Queue()
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+    def do_GET(self) -> None:
+        if len(self.handed_out) > WARM_CALLS:
+            self.rfile.read()
+            return
+        self.handed_out.append(time.perf_counter())
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.event)))
+        self.send_header("Lambda-Runtime-Aws-Request-Id", str(len(self.handed_out)))
+        self.send_header("Lambda-Runtime-Deadline-Ms", str(int(time.time() * 1000) + 54_000))
+        self.end_headers()
+        self.wfile.write(self.event)
+
+    def do_POST(self) -> None:
+        answer = self.rfile.read(int(self.headers["Content-Length"]))
+        arrived = time.perf_counter()
+        self.send_response(202)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+        self.answers.put((arrived, answer))
+
+
+def run_process(bootstrap: str) -> tuple[float, list[float]]:
+    """The seconds to the first answer, and those of each later one."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), RuntimeApi) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        variables = {
+            "AWS_LAMBDA_RUNTIME_API": f"127.0.0.1:{server.server_port}",
+            "AWS_LAMBDA_FUNCTION_NAME": "benchmark",
+            "AWS_LAMBDA_FUNCTION_VERSION": "1",
+            "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "3008",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+            "QUADRAT_HANDLER": "geometry",
+            "QUADRAT_BUCKET": "unused",
+            "QUADRAT_SOURCE_PREFIXES": os.sep,
+        }
+        RuntimeApi.handed_out.clear()
+        start = time.perf_counter()
+        with subprocess.Popen([bootstrap], env=variables, stdout=subprocess.DEVNULL) as process:
+            try:
+                answers = [RuntimeApi.answers.get(timeout=60) for _ in range(1 + WARM_CALLS)]
+            finally:
+                process.kill()
+                server.shutdown()
+    if json.loads(answers[0][1]).get("status") != "success":
+        sys.exit(answers[0][1].decode())
+    times = [arrived - asked for (arrived, _), asked in zip(answers, [start, *RuntimeApi.handed_out[1:]], strict=True)]
+    return times[0], times[1:]
+
+
+def main() -> None:
+    bootstrap, environment, geometry, sql = sys.argv[1:]
+    zone = json.loads(Path(geometry).read_text())
+    zone = zone.get("features", [zone])[0]
+    layers = json.loads(Path(environment).read_text())
+    RuntimeApi.event = json.dumps(
+        {"query": sql, "geometry": zone.get("geometry", zone), "environment": layers}
+    ).encode()
+    runs = [run_process(bootstrap) for _ in range(PROCESSES)]
+    print(f"cold {1000 * statistics.median(cold for cold, _ in runs):.1f} ms")
+    print(f"warm {1000 * statistics.median(each for _, warm in runs for each in warm):.1f} ms")
+
+
+if __name__ == "__main__":
+    main()
