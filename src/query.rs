@@ -25,9 +25,7 @@ pub struct Arguments {
     sql: String,
     #[command(flatten)]
     sources: Sources,
-    #[command(flatten)]
-    place: Place,
-    /// table on a terminal, or what --out's extension says, or else json
+    /// By default what --out's extension says, or table on a terminal, or else json
     #[arg(long, value_parser = PossibleValuesParser::new(Format::NAMES.map(|(name, _)| name)).try_map(|name| Format::named(&name).ok_or("")))]
     format: Option<Format>,
     /// Write to this file, which appears whole or not at all
@@ -36,6 +34,8 @@ pub struct Arguments {
     /// Print the plan instead of running it
     #[arg(long)]
     explain: bool,
+    #[command(flatten)]
+    place: Place,
 }
 
 #[derive(clap::Args)]

@@ -2,6 +2,7 @@
 
 mod geometry;
 mod geostore;
+mod glibc;
 mod list;
 mod settings;
 mod shard;
