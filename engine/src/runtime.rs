@@ -26,10 +26,8 @@ pub fn run<F: Future<Output: Send>>(
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).stack_size(STACK_BYTES / 8);
     pool.build_global().map_err(|error| failed(&error))?;
     warm_up();
-    let io_threads = rayon::current_num_threads().div_ceil(4);
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(io_threads)
-        .max_blocking_threads(io_threads)
+        .worker_threads(cpu::threads().div_ceil(4))
         .thread_stack_size(STACK_BYTES / 8)
         .enable_all()
         .build()

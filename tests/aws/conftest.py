@@ -36,7 +36,7 @@ PROVIDER = """provider "aws" {
 
 
 class StandIn(BaseHTTPRequestHandler):
-    """A geostore, and the demo's tiles under /MODE/RUN/. The mode says how its western tile misbehaves."""
+    """A geostore, and the demo's tiles under /MODE/RUN/. The mode says how they misbehave."""
 
     def log_message(self, *_):
         pass
@@ -65,6 +65,7 @@ class StandIn(BaseHTTPRequestHandler):
         file, is_western = self.server.demo / name, name.endswith("061W.tif")
         first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
         self.server.seen[run] += 1
+        time.sleep(3 if mode == "stalled" else 0)
         if not file.exists() or (mode == "forbidden" and is_western):
             return self.reply(403 if file.exists() else 404)
         # The plan opens the tile first. A shard that then sees another version of it fails.

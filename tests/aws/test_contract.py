@@ -91,6 +91,16 @@ def test_one_geometry_fails_and_errs(aws):
     assert ask(aws, TOTAL, WHOLE, f"{aws.url}/always/{uuid.uuid4()}")["status"] == "error"
 
 
+def test_the_deadline_gives_an_error_document(aws):
+    name = aws.contract["raster_analysis_lambda_name"]
+    aws.functions.update_function_configuration(FunctionName=name, Timeout=2)
+    try:
+        reply = ask(aws, TOTAL, WEST, f"{aws.url}/stalled/{uuid.uuid4()}")
+    finally:
+        aws.functions.update_function_configuration(FunctionName=name, Timeout=54)
+    assert reply["status"] == "error" and "Time ran out" in reply["message"]
+
+
 def test_a_source_outside_the_prefixes_is_never_asked_for(aws):
     run_id = str(uuid.uuid4())
     for root in (f"{aws.url}/x/../sound/{run_id}", str(aws.folder / "demo"), "s3://lake/lists"):
