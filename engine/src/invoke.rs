@@ -67,11 +67,15 @@ struct Event<'a> {
     allow_link: Value,
 }
 
-impl<'a> Event<'a> {
-    fn parse(text: &'a str) -> Result<Self> {
-        serde_json::from_str(text).map_err(|error| Error::Request(format!("The event is not valid: {error}")))
-    }
+/// Reads an event of any kind.
+///
+/// # Errors
+/// If it is not JSON of the expected shape.
+pub fn parse<'a, T: Deserialize<'a>>(event: &'a str) -> Result<T> {
+    serde_json::from_str(event).map_err(|error| Error::Request(format!("The event is not valid: {error}")))
+}
 
+impl Event<'_> {
     fn question(&mut self) -> Result<(String, Environment)> {
         let Some(Value::String(sql)) = self.query.take().or(self.sql.take()) else {
             refuse!("The event needs a query, as text")
@@ -88,7 +92,7 @@ impl<'a> Event<'a> {
 /// # Errors
 /// If it lacks either.
 pub fn question(event: &str) -> Result<(String, Environment)> {
-    Event::parse(event)?.question()
+    parse::<Event>(event)?.question()
 }
 
 /// How a caller wants its answer.
@@ -106,7 +110,7 @@ pub struct Delivery {
 /// As [`Query::plan`], and if the event is malformed.
 pub async fn plan(event: &[u8], allowed: Option<Prefixes>, options: Options) -> Result<(Query, Delivery)> {
     let text = text::decode(event)?;
-    let mut event = Event::parse(&text)?;
+    let mut event: Event = parse(&text)?;
     let (sql, environment) = event.question()?;
     let Some(geometry) = event.geometry else { refuse!("The event needs a geometry") };
     let delivery = Delivery { is_csv: event.format == "csv", allows_link: event.allow_link == true };

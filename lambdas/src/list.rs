@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use quadrat_engine::batch::{self, ANALYSIS_RESULTS, FAILED_GEOMETRIES, Folder, MANIFEST, Outcome};
 use quadrat_engine::catalog::Environment;
+use quadrat_engine::invoke::{self, parse};
 use quadrat_engine::zones::VectorFile;
-use quadrat_engine::{Error, Options, Query, Result, Zones, invoke, text};
+use quadrat_engine::{Error, Options, Query, Result, Zones, text};
 use quadrat_raster::store::{Location, without_secrets};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::geostore;
 use crate::settings::Settings;
-use crate::{geostore, parse};
 
 #[derive(Deserialize)]
 pub struct Start<'a> {
@@ -47,7 +48,7 @@ pub async fn plan(Start { name, input }: Start<'_>, settings: &Settings) -> Resu
         Ok(request) => request,
         Err(error) => return Ok(finished(json!({"status": "error", "message": error.to_string()}))),
     };
-    let job = format!("analysis/jobs/{name}");
+    let job = batch::job_key(&name);
     let (folder, catalog) =
         (settings.folder(&job)?, Arc::new(environment.restricted_to(Some(settings.sources.clone())).into()));
     match Query::plan(&sql, &catalog, zones.clone(), Options::default()).await {

@@ -12,10 +12,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures::FutureExt;
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
-use quadrat_engine::invoke::Reply;
-use quadrat_engine::{Error, Result};
+use quadrat_engine::Error;
+use quadrat_engine::invoke::{Reply, parse};
 use quadrat_raster::traffic;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -72,8 +71,4 @@ async fn handle(
 
 fn logged(reply: Reply) -> (String, String) {
     (reply.status.word().into(), reply.document)
-}
-
-fn parse<'a, T: Deserialize<'a>>(event: &'a str) -> Result<T> {
-    serde_json::from_str(event).map_err(|error| Error::Request(format!("The event is not valid: {error}")))
 }

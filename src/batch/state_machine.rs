@@ -40,7 +40,7 @@ pub async fn run(arn: &str, arguments: &Arguments, environment: &Environment, zo
     if output["status"] == "error" {
         return Err(Error::Other(output["message"].as_str().unwrap_or_default().into()));
     }
-    let job = Folder::open(&format!("s3://{bucket}/analysis/jobs/{name}"))?;
+    let job = Folder::open(&format!("s3://{bucket}/{}", batch::job_key(&name)))?;
     let mut failures = Vec::new();
     if output["data"]["failed_geometries_link"].is_null() {
         out.remove(FAILED_GEOMETRIES).await?;

@@ -35,6 +35,11 @@ const PARTS: &str = "work/parts";
 /// The version of the files under `work/`.
 const FORMAT_VERSION: u32 = 1;
 
+/// The folder of an execution's job in a deployment's results bucket.
+pub fn job_key(execution: &str) -> String {
+    format!("analysis/jobs/{execution}")
+}
+
 /// What every part of a job needs to make the same plan.
 #[derive(Debug, Serialize, Deserialize)]
 struct Job {

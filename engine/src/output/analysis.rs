@@ -1,6 +1,5 @@
 //! The two files of Global Forest Watch's contract for lists. In both, ids are text and features are in input order.
 
-use std::collections::HashSet;
 use std::io::Write;
 
 use serde_json::{Value, json};
@@ -18,14 +17,12 @@ pub struct Analysis<W> {
     /// The feature whose entry is open, and the one after the last that was begun.
     open: Option<usize>,
     next: usize,
-    /// It is known once the first rows come.
-    failed: Option<HashSet<usize>>,
     has_entries: bool,
 }
 
 impl<W: Write> Analysis<W> {
     pub fn new(out: W) -> Self {
-        Self { out, text: b"[".into(), open: None, next: 0, failed: None, has_entries: false }
+        Self { out, text: b"[".into(), open: None, next: 0, has_entries: false }
     }
 
     pub fn add(&mut self, about: &About, rows: &Rows) -> Result<()> {
@@ -56,19 +53,12 @@ impl<W: Write> Analysis<W> {
 
     /// Ends the open entry, and writes empty ones for the features before `feature`.
     fn move_to(&mut self, feature: usize, about: &About, ids: &Cells, id_key: &[u8]) {
-        let find = || {
-            about
-                .table
-                .failures()
-                .map_or(HashSet::new(), |failures| failures.keys().map(|&zone| zone as usize).collect())
-        };
-        let failed = self.failed.take().unwrap_or_else(find);
+        let has_failed = |zone| about.table.failures().is_some_and(|failures| failures.contains_key(&(zone as u32)));
         self.end(ids, id_key);
-        for without_rows in (self.next..feature).filter(|zone| !failed.contains(zone)) {
+        for without_rows in (self.next..feature).filter(|&zone| !has_failed(zone)) {
             self.begin(without_rows);
             self.end(ids, id_key);
         }
-        self.failed = Some(failed);
     }
 
     fn begin(&mut self, feature: usize) {
