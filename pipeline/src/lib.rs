@@ -1,0 +1,1 @@
+//! Workloads that stream points from a GIS file through steps into sinks.

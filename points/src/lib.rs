@@ -1,0 +1,1 @@
+//! An index of very many points, and its pixel and H3 tiles.

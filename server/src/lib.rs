@@ -1,0 +1,1 @@
+//! HTTP routes for point maps and Raster SQL, and the web page.
