@@ -6,6 +6,7 @@ mod invoke;
 mod layers;
 mod progress;
 mod query;
+mod serve;
 mod sources;
 
 use std::convert::Infallible;
@@ -39,6 +40,7 @@ enum Command {
     Batch(Box<batch::Arguments>),
     Invoke(invoke::Arguments),
     Layers(layers::Arguments),
+    Serve(Box<serve::Arguments>),
     Demo(demo::Arguments),
 }
 
@@ -93,6 +95,7 @@ impl Command {
             Self::Batch(arguments) => arguments.run().await,
             Self::Invoke(arguments) => arguments.run().await,
             Self::Layers(arguments) => arguments.run().await,
+            Self::Serve(arguments) => arguments.run().await,
             Self::Demo(arguments) => arguments.run(),
         }
     }

@@ -1,1 +1,89 @@
 //! HTTP routes for point maps and Raster SQL, and the web page.
+//!
+//! A [`Site`] says what is served, and a [`Server`] listens and serves it.
+
+mod access;
+mod error;
+mod png;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{StatusCode, Uri};
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use futures::FutureExt;
+use quadrat_engine::{Catalog, Error, Result};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tower_http::CompressionLevel;
+use tower_http::compression::CompressionLayer;
+
+pub use access::Origin;
+use error::HttpError;
+
+/// How long the requests in flight may take once the server is told to stop.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// What a server offers, and to whom.
+pub struct Site {
+    /// The raster layers. No request can add to them.
+    pub catalog: Arc<Catalog>,
+    /// The other web sites that may read replies.
+    pub allowed_origins: Vec<Origin>,
+}
+
+impl Site {
+    fn routes(self) -> Router {
+        Router::new().route("/health", get(async || Json(json!({"status": "ok"}))))
+    }
+}
+
+/// A bound port.
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl Server {
+    /// Takes a port, or any free one if it is 0.
+    ///
+    /// # Errors
+    /// [`Error::Request`] if the port is taken, or the host is not this machine.
+    pub async fn bind(host: &str, port: u16) -> Result<Self> {
+        let refused = |error| Error::Request(format!("cannot listen on {host} port {port}: {error}"));
+        let listener = TcpListener::bind((host, port)).await.map_err(refused)?;
+        Ok(Self { address: listener.local_addr().map_err(refused)?, listener })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` is ready, and then gives the requests in flight five seconds to end.
+    ///
+    /// # Errors
+    /// If the listener fails.
+    pub async fn serve(self, site: Site, stop: impl Future<Output = ()> + Send + 'static) -> Result<()> {
+        let origins = site.allowed_origins.clone();
+        let unknown = async |uri: Uri| HttpError::not_found(format!("There is nothing at {}", uri.path()));
+        let routes = site
+            .routes()
+            .fallback(unknown)
+            .method_not_allowed_fallback(async || HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "Wrong HTTP method"))
+            .layer(axum::middleware::from_fn(error::catch_panic))
+            // Replies are made for each request, so a slower level would cost more time than its bytes save.
+            .layer(CompressionLayer::new().quality(CompressionLevel::Fastest));
+        let routes = access::restrict(routes, origins, self.address.ip().to_canonical().is_loopback());
+        let (listener, stop) = (self.listener.tap_io(|stream| _ = stream.set_nodelay(true)), stop.shared());
+        tokio::select! {
+            ended = axum::serve(listener, routes).with_graceful_shutdown(stop.clone()) => {
+                ended.map_err(|error| Error::Other(error.to_string()))
+            }
+            () = stop.then(|()| tokio::time::sleep(GRACE)) => Ok(()),
+        }
+    }
+}

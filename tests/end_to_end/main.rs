@@ -12,5 +12,7 @@ mod properties;
 mod rasters;
 mod recipes;
 mod remote;
+mod serve;
+mod server_kit;
 mod sql;
 mod zone_files;

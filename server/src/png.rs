@@ -1,0 +1,18 @@
+//! PNG encoding, for speed rather than size: a tile is drawn for each request.
+
+use png::{BitDepth, ColorType, Compression, Encoder, Filter};
+use quadrat_engine::{Error, Result};
+
+/// A square image from its rows of red, green, blue and alpha bytes.
+pub fn encode(rgba: &[u8], side_px: u32) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let mut encoder = Encoder::new(&mut file, side_px, side_px);
+    encoder.set_color(ColorType::Rgba);
+    encoder.set_depth(BitDepth::Eight);
+    // This compressor shortens only runs of zeros: empty pixels as they are, and flat colour once filtered.
+    encoder.set_compression(Compression::Fastest);
+    encoder.set_filter(Filter::Adaptive);
+    let written = encoder.write_header().and_then(|mut writer| writer.write_image_data(rgba).and(writer.finish()));
+    written.map_err(|error| Error::Other(format!("cannot encode a PNG: {error}")))?;
+    Ok(file)
+}
