@@ -42,6 +42,24 @@ pub fn run<F: Future<Output: Send>>(
     output
 }
 
+/// Runs a query on a thread of its own, so that planning and DataFusion's operators have the main task's stack and
+/// hold up no other request's I/O. Dropping the future drops `work` at its next await.
+///
+/// # Errors
+/// If the thread cannot be started, or `work` panics.
+pub async fn detach<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    let (runtime, (mut sender, receiver)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    let until_abandoned = async move {
+        tokio::select! {
+            output = work => drop(sender.send(output)),
+            () = sender.closed() => {}
+        }
+    };
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || runtime.block_on(until_abandoned));
+    thread.map_err(|error| Error::Other(format!("cannot start a thread: {error}")))?;
+    receiver.await.map_err(|_| Error::Other("Quadrat has a bug; its log says where".into()))
+}
+
 /// Plans a trivial query on an idle worker. A process spends most of its first plan on paging DataFusion's code in,
 /// and this does that while the main task is still reading its inputs.
 fn warm_up() {

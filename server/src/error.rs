@@ -46,7 +46,10 @@ impl HttpError {
 
 impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
-        let is_callers = matches!(error, Error::Request(_));
+        let is_callers = match &error {
+            Error::Output(error) => error.kind() == std::io::ErrorKind::FileTooLarge,
+            error => matches!(error, Error::Request(_)),
+        };
         Self::new(
             if is_callers { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR },
             error.to_string(),

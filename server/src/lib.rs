@@ -4,6 +4,7 @@
 
 mod access;
 mod error;
+mod limits;
 mod png;
 
 use std::net::SocketAddr;
@@ -23,6 +24,7 @@ use tower_http::compression::CompressionLayer;
 
 pub use access::Origin;
 use error::HttpError;
+pub use limits::Limits;
 
 /// How long the requests in flight may take once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -31,6 +33,8 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Site {
     /// The raster layers. No request can add to them.
     pub catalog: Arc<Catalog>,
+    /// What a query may take.
+    pub limits: Limits,
     /// The other web sites that may read replies.
     pub allowed_origins: Vec<Origin>,
 }

@@ -1,10 +1,13 @@
 //! `quadrat serve`.
 
 use std::io::Write;
+use std::num::NonZeroU16;
+use std::time::Duration;
 
+use bytesize::ByteSize;
 use futures::FutureExt;
 use quadrat_engine::Result;
-use quadrat_server::{Origin, Server, Site};
+use quadrat_server::{Limits, Origin, Server, Site};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Exit;
@@ -25,11 +28,46 @@ pub struct Arguments {
     /// Let another web site use this server, or * for any site
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<Origin>,
+    #[command(flatten)]
+    limits: QueryLimits,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits on /query and /sql")]
+struct QueryLimits {
+    /// Rows in a result
+    #[arg(long, value_name = "N", default_value_t = 1 << 20)]
+    max_rows: usize,
+    /// Seconds for a request
+    #[arg(long, value_name = "N", default_value = "30", value_parser = seconds)]
+    max_seconds: Duration,
+    /// Memory for a query's sorts, joins and groups
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    max_query_memory: ByteSize,
+    /// Queries that run at once on each route
+    #[arg(long, value_name = "N", default_value = "2")]
+    max_queries: NonZeroU16,
+}
+
+impl From<QueryLimits> for Limits {
+    fn from(flags: QueryLimits) -> Self {
+        let (memory_bytes, queries) = (flags.max_query_memory.0 as usize, flags.max_queries.get().into());
+        Self { rows: flags.max_rows, time: flags.max_seconds, memory_bytes, queries }
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e6).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.001 to 1000000")
 }
 
 impl Arguments {
     pub async fn run(self) -> Result<Exit> {
-        let site = Site { catalog: self.sources.open().await?, allowed_origins: self.allow_origin };
+        let site = Site {
+            catalog: self.sources.open().await?,
+            limits: self.limits.into(),
+            allowed_origins: self.allow_origin,
+        };
         let server = Server::bind(&self.host, self.port).await?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let stop = async move {
