@@ -34,16 +34,17 @@ pub enum Error {
 }
 
 /// Returns an [`Error::Request`] with a formatted message.
+#[macro_export]
 macro_rules! refuse {
     ($($message:tt)*) => {
         return Err($crate::Error::Request(format!($($message)*)))
     };
 }
-pub(crate) use refuse;
+pub(crate) use crate::refuse;
 
 impl Error {
     /// An error met while planning, where what DataFusion objects to is the user's SQL.
-    pub(crate) fn of_planning(error: DataFusionError) -> Self {
+    pub fn of_planning(error: DataFusionError) -> Self {
         match Self::from(error) {
             Self::Other(message) => Self::Request(message),
             error => error,

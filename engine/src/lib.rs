@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod catalog;
+pub mod delimited;
 mod dialect;
 mod error;
 mod functions;
@@ -15,12 +16,14 @@ mod query;
 mod rules;
 pub mod runtime;
 mod session;
+pub mod sql;
 mod table;
 pub mod text;
 pub mod zones;
 
 pub use catalog::Catalog;
 pub use error::{Error, Result};
+pub use functions::{PLANNERS, SCALARS};
 pub use query::{Answer, Options, Query};
 pub use table::{Progress, RasterTable};
 pub use zones::Zones;

@@ -13,6 +13,8 @@ use crate::{Error, Options, Query, Result, Zones};
 /// Plans are trees that are walked by recursion, and 64 KiB of SQL can nest deeply. Only the pages of a stack that
 /// are touched take memory.
 const STACK_BYTES: usize = 256 << 20;
+/// The stack of any other thread that may plan.
+pub const WORKER_STACK_BYTES: usize = STACK_BYTES / 8;
 
 /// Runs a program's main task, with `threads` workers (by default one for each core) and a thread for I/O.
 ///
@@ -23,12 +25,13 @@ pub fn run<F: Future<Output: Send>>(
     main: impl FnOnce() -> F + Send,
 ) -> Result<F::Output> {
     let failed = |error: &dyn std::error::Error| Error::Other(format!("cannot start threads: {error}"));
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).stack_size(STACK_BYTES / 8);
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).stack_size(WORKER_STACK_BYTES);
     pool.build_global().map_err(|error| failed(&error))?;
     warm_up();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cpu::threads().div_ceil(4))
-        .thread_stack_size(STACK_BYTES / 8)
+        .thread_stack_size(WORKER_STACK_BYTES)
         .enable_all()
         .build()
         .map_err(|error| failed(&error))?;

@@ -213,7 +213,10 @@ impl Location {
     }
 
     /// Reads a range of one version of the file.
-    pub(crate) async fn read_range(&self, range: Range<u64>, version: &ObjectMeta) -> Result<Bytes, ReadError> {
+    ///
+    /// # Errors
+    /// If the file has been replaced or the store fails.
+    pub async fn read_range(&self, range: Range<u64>, version: &ObjectMeta) -> Result<Bytes, ReadError> {
         let length = range.end - range.start;
         let bytes = self.get_range(range, version).await?.bytes().await.map_err(|error| self.explain(&error))?;
         traffic::BYTES.add(bytes.len());
@@ -225,7 +228,10 @@ impl Location {
     }
 
     /// One version of a file on this machine, open for reading. A remote one gives `None`.
-    pub(crate) async fn open_local(&self, version: &ObjectMeta) -> Result<Option<std::fs::File>, ReadError> {
+    ///
+    /// # Errors
+    /// If the file has been replaced or cannot be opened.
+    pub async fn open_local(&self, version: &ObjectMeta) -> Result<Option<std::fs::File>, ReadError> {
         if self.is_remote() {
             return Ok(None);
         }

@@ -44,6 +44,11 @@ impl Folder {
         Location::parse(address).map(Self).map_err(|error| refused(&error))
     }
 
+    /// Where it is.
+    pub fn location(&self) -> &Location {
+        &self.0
+    }
+
     /// The address of a file in it.
     pub fn address(&self, name: &str) -> String {
         self.0.join(name).to_string()

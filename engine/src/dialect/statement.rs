@@ -4,22 +4,19 @@ use std::mem::{replace, take};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Distinct, Expr, GroupByExpr, Ident, LimitClause, ObjectNamePart, OrderBy, OrderByExpr,
-    OrderByKind, Query, SelectItem, SetExpr, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
-    visit_expressions_mut,
+    self, Distinct, Expr, GroupByExpr, Ident, LimitClause, ObjectNamePart, OrderBy, OrderByExpr, OrderByKind, Query,
+    SelectItem, SetExpr, TableFactor, TableWithJoins, VisitMut, VisitorMut, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::parser::Parser;
 use itertools::Itertools;
 
-use super::syntax::{self, balanced};
-use super::tokens::{MAX_PARENTHESES, tokenize};
+use super::syntax;
+use super::tokens::tokenize;
 use crate::catalog::Meaning;
 use crate::error::refuse;
+use crate::sql::{self, syntax_error};
 use crate::{Catalog, Error, Result};
-
-/// Expressions may nest this deep once chains of AND and OR are balanced.
-const MAX_DEPTH: usize = 1000;
 
 /// A SELECT over pixels, with every clause that the dialect has.
 #[derive(Debug)]
@@ -68,12 +65,7 @@ pub struct Statement {
 
 impl Statement {
     pub fn parse(sql: &str, catalog: &Catalog) -> Result<Self> {
-        let parser = Parser::new(&GenericDialect).with_recursion_limit(8 * MAX_PARENTHESES);
-        let statements =
-            parser.with_tokens_with_locations(tokenize(sql, catalog)?).parse_statements().map_err(syntax_error)?;
-        let Ok([mut outer @ ast::Statement::Query(_)]) = <[_; 1]>::try_from(statements) else {
-            refuse!("The query must be one SELECT statement");
-        };
+        let mut outer = sql::select_of(tokenize(sql, catalog)?)?;
         let mut lifter = Lifter::default();
         if let ControlFlow::Break(error) = outer.visit(&mut lifter) {
             return Err(error);
@@ -86,13 +78,6 @@ impl Statement {
     }
 }
 
-fn syntax_error(error: ParserError) -> Error {
-    Error::Request(match error {
-        ParserError::RecursionLimitExceeded => "The SQL is nested too deeply".into(),
-        ParserError::ParserError(reason) | ParserError::TokenizerError(reason) => format!("Syntax error: {reason}"),
-    })
-}
-
 /// The tables that one query's WITH defines. Each is seen only after its own definition.
 struct Scope {
     tables: Vec<String>,
@@ -102,7 +87,6 @@ struct Scope {
 #[derive(Default)]
 struct Lifter {
     scopes: Vec<Scope>,
-    depth: usize,
     selects: Vec<PixelSelect>,
 }
 
@@ -124,27 +108,8 @@ impl VisitorMut for Lifter {
         lifted.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 
-    /// DataFusion would ignore a sample.
-    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
-        match table {
-            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
-                ControlFlow::Break(Error::Request("TABLESAMPLE is not supported".into()))
-            }
-            _ => ControlFlow::Continue(()),
-        }
-    }
-
     /// Writes each expression one way, so that equal trees mean equal expressions.
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.depth += 1;
-        if self.depth > MAX_DEPTH {
-            return ControlFlow::Break(Error::Request(format!(
-                "An expression is more than {MAX_DEPTH} operators deep"
-            )));
-        }
-        while let Expr::Nested(inner) = expr {
-            *expr = replace(inner, Expr::value(Value::Null));
-        }
         match expr {
             Expr::Identifier(name) => name.quote_style = None,
             Expr::Function(function) => {
@@ -152,35 +117,10 @@ impl VisitorMut for Lifter {
                     *name = Ident::new(name.value.to_lowercase());
                 }
             }
-            Expr::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
-                let op = op.clone();
-                rebalance(expr, &op);
-            }
             _ => {}
         }
         ControlFlow::Continue(())
     }
-
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-}
-
-/// A chain of a thousand ORs parses as a tree a thousand deep.
-fn rebalance(chain: &mut Expr, operator: &BinaryOperator) {
-    let (mut operands, mut rest) = (Vec::new(), replace(chain, Expr::value(Value::Null)));
-    loop {
-        match rest {
-            Expr::BinaryOp { left, op, right } if op == *operator => {
-                operands.push(*right);
-                rest = *left;
-            }
-            first => break operands.push(first),
-        }
-    }
-    let join = |left, right| Expr::BinaryOp { left: Box::new(left), op: operator.clone(), right: Box::new(right) };
-    *chain = balanced(operands.into_iter().rev(), join).unwrap_or(Expr::value(Value::Null));
 }
 
 fn select_all_from(table: usize) -> Result<Box<Query>> {

@@ -1,14 +1,9 @@
 //! Repairs Raster SQL's tokens so that a standard parser can read them.
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
-use crate::error::refuse;
-use crate::{Catalog, Error, Result};
-
-const MAX_SQL_BYTES: usize = 64 << 10;
-pub const MAX_PARENTHESES: usize = 100;
+use crate::{Catalog, Result, sql};
 
 /// Words that stay keywords even if a layer has their name.
 const GRAMMAR: &str = "all and as asc between by case desc distinct else end false from group having in is join \
@@ -18,26 +13,10 @@ const FREED: &str =
     "analyze cluster distribute exclude explain lateral minus returning sort table top user values view";
 
 pub fn tokenize(sql: &str, catalog: &Catalog) -> Result<Vec<TokenWithSpan>> {
-    if sql.len() > MAX_SQL_BYTES {
-        refuse!("The SQL is {} bytes long, over the limit of 64 KiB", sql.len());
-    }
-    let raw = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
-    let raw = raw.map_err(|error| Error::Request(format!("Syntax error: {error}")))?;
-    match raw.iter().map(|first| &first.token).find(|first| !matches!(first, Token::Whitespace(_) | Token::LParen)) {
-        Some(Token::Word(Word { keyword: Keyword::SELECT | Keyword::WITH, .. })) => {}
-        _ => refuse!("The query must be one SELECT statement"),
-    }
-    let (mut tokens, mut depth, mut rest) = (Vec::new(), 0usize, &raw[..]);
+    let raw = sql::tokenize_select(sql)?;
+    let (mut tokens, mut rest) = (Vec::new(), &raw[..]);
     while let [first, after @ ..] = rest {
         let (token, extra) = repair(&first.token, after, catalog);
-        match token {
-            Token::LParen if depth == MAX_PARENTHESES => {
-                refuse!("The SQL nests parentheses past the limit of {MAX_PARENTHESES}")
-            }
-            Token::LParen => depth += 1,
-            Token::RParen => depth = depth.saturating_sub(1),
-            _ => {}
-        }
         tokens.push(TokenWithSpan { token, span: first.span });
         rest = &after[extra..];
     }

@@ -22,6 +22,7 @@ pub use self::pooled::pooled_deviations;
 use crate::text;
 
 // Building DataFusion's functions takes longer than a small query, so each list waits until a query needs it.
+/// The scalar functions of Raster SQL: `h3`, and DataFusion's less those on arrays.
 pub static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
     LazyLock::new(|| [vec![Arc::new(h3::H3::udf())], datafusion::functions::all_default_functions()].concat());
 pub static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =

@@ -9,7 +9,8 @@ use datafusion::arrow::array::{
     RecordBatch, StringArray,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType};
+use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Field};
+use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::Result;
@@ -25,6 +26,8 @@ pub enum Cell<'a> {
     Real(f64),
     Date(chrono::NaiveDate),
     Text(&'a str),
+    /// A list or a struct, as JSON.
+    Nested(&'a str),
 }
 
 impl Cell<'_> {
@@ -58,7 +61,7 @@ impl Cell<'_> {
                 out.write_all(&[b'-', digit(month, 10), digit(month, 1), b'-', digit(day, 10), digit(day, 1)])
             }
             Self::Date(date) => write!(out, "{date}"),
-            Self::Text(text) => out.write_all(text.as_bytes()),
+            Self::Text(text) | Self::Nested(text) => out.write_all(text.as_bytes()),
         };
     }
 }
@@ -71,6 +74,7 @@ pub enum Cells {
     Date(Date32Array),
     /// With the meanings that the text stands for, if they are of several types.
     Text(StringArray, Option<Arc<Meanings>>),
+    Nested(StringArray),
 }
 
 impl Cells {
@@ -84,6 +88,11 @@ impl Cells {
             .collect()
     }
 
+    /// The columns of a batch that holds no layer's meanings.
+    pub fn of_plain_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
+        batch.columns().iter().map(|array| Self::new(array, None)).collect()
+    }
+
     pub fn new(array: &ArrayRef, meanings: Option<Arc<Meanings>>) -> Result<Self> {
         Ok(match array.data_type() {
             DataType::Boolean => Self::Boolean(array.as_boolean().clone()),
@@ -94,6 +103,7 @@ impl Cells {
             }
             whole if whole.is_integer() => Self::Whole(cast(array, &DataType::Int64)?.as_primitive().clone()),
             real if real.is_numeric() => Self::Real(cast(array, &DataType::Float64)?.as_primitive().clone()),
+            nested if nested.is_nested() => Self::Nested(as_json(array)?),
             _ => {
                 let (formatter, valid) =
                     (ArrayFormatter::try_new(array, &FormatOptions::new())?, array.logical_nulls());
@@ -138,7 +148,22 @@ impl Cells {
                     Some(Meaning::Text(_)) | None => Cell::Text(text),
                 }
             }
+            Self::Nested(array) if array.is_valid(row) => Cell::Nested(array.value(row)),
             _ => Cell::Null,
         }
     }
+}
+
+fn as_json(array: &ArrayRef) -> Result<StringArray> {
+    let field = Arc::new(Field::new("", array.data_type().clone(), true));
+    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let (mut encoder, mut text) = (make_encoder(&field, array, &options)?, Vec::new());
+    let json = |row| {
+        (!encoder.is_null(row)).then(|| {
+            text.clear();
+            encoder.encode(row, &mut text);
+            String::from_utf8_lossy(&text).into_owned()
+        })
+    };
+    Ok((0..array.len()).map(json).collect())
 }

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
 use futures::TryStreamExt;
 
 use super::cells::{Cell, Cells};
@@ -19,6 +21,23 @@ pub(super) async fn write_csv(answer: Answer, out: &mut (dyn Write + Send)) -> R
 /// As the Python service writes it: five decimals, capitalised booleans, and nothing at all if there are no rows.
 pub async fn write_contract_csv(answer: Answer, out: &mut (dyn Write + Send)) -> Result<()> {
     write(answer, for_the_contract, false, out).await
+}
+
+/// The header line of any table, safe to open in a spreadsheet.
+///
+/// # Errors
+/// If the line cannot be written.
+pub fn csv_header(schema: &Schema) -> Result<Vec<u8>> {
+    lines(1, schema.fields().len(), for_spreadsheets, |_, column| Cell::Text(schema.field(column).name()))
+}
+
+/// The lines of any batch, safe to open in a spreadsheet.
+///
+/// # Errors
+/// If a column's type has no text.
+pub fn csv_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
+    let columns = Cells::of_plain_batch(batch)?;
+    lines(batch.num_rows(), columns.len(), for_spreadsheets, |row, column| columns[column].get(row))
 }
 
 /// Text that a spreadsheet would run gets a leading apostrophe.

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use futures::{Stream, StreamExt, TryStreamExt};
 use geo_types::{Coord, Geometry, Polygon};
 
@@ -87,14 +88,26 @@ async fn write_list(
 }
 
 fn objects(about: &About, rows: &Rows) -> Result<Vec<u8>> {
-    let (columns, keys) = (Cells::of_batch(about, &rows.batch)?, keys(about));
-    let mut text = Vec::with_capacity(rows.batch.num_rows() * keys.iter().map(|key| key.len() + 16).sum::<usize>());
+    Ok(objects_of(&Cells::of_batch(about, &rows.batch)?, &keys(about), rows.batch.num_rows()))
+}
+
+/// Any batch's rows as JSON objects, each after a comma.
+///
+/// # Errors
+/// If a column's type has no text.
+pub fn json_objects(batch: &RecordBatch) -> Result<Vec<u8>> {
+    let keys: Vec<_> = batch.schema_ref().fields().iter().map(|field| key(field.name())).collect();
+    Ok(objects_of(&Cells::of_plain_batch(batch)?, &keys, batch.num_rows()))
+}
+
+fn objects_of(columns: &[Cells], keys: &[Vec<u8>], rows: usize) -> Vec<u8> {
+    let mut text = Vec::with_capacity(rows * keys.iter().map(|key| key.len() + 16).sum::<usize>());
     // Neighbouring pixels share their latitude and often their values, and copying is quicker than formatting.
     let mut last_written = vec![0..0; columns.len()];
-    for row in 0..rows.batch.num_rows() {
+    for row in 0..rows {
         text.push(b',');
         let mut separator = b'{';
-        for (key, cells, last) in itertools::izip!(&keys, &columns, &mut last_written) {
+        for (key, cells, last) in itertools::izip!(keys, columns, &mut last_written) {
             text.push(std::mem::replace(&mut separator, b','));
             if cells.repeats_previous(row) {
                 text.extend_from_within(last.clone());
@@ -106,7 +119,7 @@ fn objects(about: &About, rows: &Rows) -> Result<Vec<u8>> {
         }
         text.push(b'}');
     }
-    Ok(text)
+    text
 }
 
 pub(super) fn keys(about: &About) -> Vec<Vec<u8>> {

@@ -1,6 +1,6 @@
 //! CSV with a column of WKT or hex WKB, or with columns of longitude and latitude.
 
-use csv::{ReaderBuilder, StringRecord};
+use csv::StringRecord;
 use geo_types::{Geometry, Point};
 use itertools::Itertools;
 use quadrat_raster::features::{Features, Property, position_of};
@@ -8,14 +8,11 @@ use quadrat_raster::zone::{Zone, ZoneError};
 use rayon::prelude::*;
 use wkt::TryFromWkt;
 
+use crate::delimited::{self, Header};
 use crate::error::refuse;
 use crate::{Error, Result};
 
 const GEOMETRY_NAMES: [&str; 7] = ["WKT", "geometry", "geom", "the_geom", "wkb", "wkt_geom", "wkb_geometry"];
-const POINT_NAMES: [[&str; 2]; 5] =
-    [["longitude", "latitude"], ["lon", "lat"], ["lng", "lat"], ["long", "lat"], ["x", "y"]];
-/// A title and notes may stand above the header.
-const MAX_HEADER_LINE: usize = 20;
 /// The WKT parser recurses, and no real geometry nests deeper.
 const MAX_WKT_DEPTH: i32 = 16;
 
@@ -28,19 +25,17 @@ enum Place {
 impl Place {
     fn in_header(header: &StringRecord) -> Option<Self> {
         let names = header.iter().collect_vec();
-        let point = |[x, y]: &[&str; 2]| Some(Self::Point([position_of(x, &names)?, position_of(y, &names)?]));
         GEOMETRY_NAMES
             .iter()
             .find_map(|name| position_of(name, &names))
             .map(Self::Geometry)
-            .or_else(|| POINT_NAMES.iter().find_map(point))
+            .or_else(|| delimited::point_columns(&names).map(Self::Point))
     }
 
     fn zone(self, record: &StringRecord) -> Result<Zone, ZoneError> {
         let cell = |index| record.get(index).filter(|cell| !cell.is_empty()).ok_or(ZoneError::Empty);
-        // A coordinate has no thousands, so its comma can only be a decimal one.
         let number = |text: &str| {
-            text.replace(',', ".").parse().map_err(|_| ZoneError::Malformed(format!("{text} is not a number")))
+            delimited::decimal(text).ok_or_else(|| ZoneError::Malformed(format!("{text} is not a number")))
         };
         match self {
             Self::Point([x, y]) => Geometry::from(Point::new(number(cell(x)?)?, number(cell(y)?)?)).try_into(),
@@ -72,25 +67,15 @@ fn nests_too_deeply(text: &str) -> bool {
 
 /// The features, and the name of the CRS if the geometries carry one.
 pub fn read(text: &str, columns: &[String]) -> Result<(Features, Option<String>)> {
-    let records = |delimiter| {
-        let reader = ReaderBuilder::new()
-            .delimiter(delimiter)
-            .has_headers(false)
-            .flexible(true)
-            .trim(csv::Trim::All)
-            .from_reader(text.as_bytes());
-        reader.into_records().filter_ok(|record| record.iter().any(|cell| !cell.is_empty()))
-    };
-    // The header is the first line that names the geometry, and the delimiter is the one under which it does.
-    let found = b",;\t|".iter().filter_map(|&delimiter| {
-        let mut lines = records(delimiter).take(MAX_HEADER_LINE).flatten().enumerate();
-        lines.find_map(|(line, header)| Some((line, delimiter, Place::in_header(&header)?, header)))
-    });
-    let Some((line, delimiter, place, header)) = found.min_by_key(|(line, ..)| *line) else {
+    let Some(Header { delimiter, names: header, found: place, records_above }) =
+        Header::find(text.as_bytes(), Place::in_header)
+    else {
         refuse!("it has no column named WKT or geometry, and no columns named longitude and latitude");
     };
-    let rows: Vec<_> =
-        records(delimiter).skip(line + 1).try_collect().map_err(|error| Error::Request(error.to_string()))?;
+    let rows: Vec<_> = delimited::records(text.as_bytes(), delimiter)
+        .skip(records_above + 1)
+        .try_collect()
+        .map_err(|error| Error::Request(error.to_string()))?;
     if let Some(row) = rows.iter().find(|row| row.iter().skip(header.len()).any(|cell| !cell.is_empty())) {
         let line = row.position().map_or(0, csv::Position::line);
         refuse!(
