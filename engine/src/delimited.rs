@@ -1,8 +1,13 @@
 //! CSV as spreadsheets save it: with any common delimiter, decimal commas, and a title above the header.
 
+use std::io::Read;
+
 use csv::{ReaderBuilder, StringRecord};
 use itertools::Itertools;
 use quadrat_raster::features::position_of;
+
+use crate::error::refuse;
+use crate::{Error, Result, text};
 
 const POINT_NAMES: [[&str; 2]; 6] = [
     ["decimallongitude", "decimallatitude"],
@@ -26,6 +31,8 @@ pub struct Header<T> {
     pub found: T,
     /// How many rows that are not blank come before it.
     pub records_above: usize,
+    /// Whether it has spaces around its delimiters.
+    pub is_padded: bool,
 }
 
 impl<T> Header<T> {
@@ -33,17 +40,42 @@ impl<T> Header<T> {
     pub fn find(start: &[u8], look: impl Fn(&StringRecord) -> Option<T>) -> Option<Self> {
         let under = |&delimiter| {
             let mut rows = records(start, delimiter).take(MAX_HEADER_LINE).flatten().enumerate();
-            rows.find_map(|(records_above, names)| Some(Self { delimiter, found: look(&names)?, names, records_above }))
+            rows.find_map(|(records_above, written)| {
+                let names = StringRecord::from_iter(written.iter().map(str::trim));
+                Some(Self { delimiter, found: look(&names)?, is_padded: names != written, names, records_above })
+            })
         };
         b",;\t|".iter().filter_map(under).min_by_key(|header| header.records_above)
     }
+
+    /// The rows of the file that are below it and not blank, untrimmed. One with too many cells is an error.
+    pub fn rows<R: Read>(&self, file: R) -> impl Iterator<Item = Result<StringRecord>> + use<R, T> {
+        let width = self.names.len();
+        records(file, self.delimiter).skip(self.records_above + 1).map(move |row| {
+            let row = row.map_err(|error| match error.kind() {
+                csv::ErrorKind::Utf8 { pos: Some(at), .. } => text::not_utf8(at.line() as usize),
+                _ => Error::Request(error.to_string()),
+            })?;
+            if row.len() > width && row.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
+                let (line, cells) = (line_of(&row), row.len());
+                refuse!(
+                    "line {line} has {cells} cells, and the header has {width}; put quotes around each geometry, or \
+                     other cell that holds the delimiter"
+                );
+            }
+            Ok(row)
+        })
+    }
 }
 
-/// The rows that are not blank, with their cells trimmed.
-pub(crate) fn records(text: &[u8], delimiter: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
-    builder.from_reader(text).into_records().filter_ok(|record| record.iter().any(|cell| !cell.is_empty()))
+/// Where a row starts in its file.
+pub fn line_of(row: &StringRecord) -> u64 {
+    row.position().map_or(0, csv::Position::line)
+}
+
+fn records<R: Read>(file: R, delimiter: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
+    let reader = ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(file);
+    reader.into_records().filter_ok(|record| record.iter().any(|cell| !cell.trim().is_empty()))
 }
 
 /// The positions of the longitude and the latitude, if they have usual names.

@@ -1,7 +1,7 @@
 //! A query, from its SQL to a stream of rows.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{filter_record_batch, take_record_batch};
@@ -12,12 +12,12 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use crate::catalog::Meanings;
+use crate::catalog::{Environment, Meanings};
 use crate::dialect::{Planned, Statement};
 use crate::error::refuse;
 use crate::rules::per_zone;
 use crate::table::{RasterScanExec, Scope};
-use crate::zones::Failure;
+use crate::zones::{Failure, Failures};
 use crate::{Catalog, Error, Progress, RasterTable, Result, Zones, session};
 
 /// How a query runs. No option changes its answer.
@@ -36,6 +36,7 @@ pub struct Query {
     session: SessionState,
     plan: Arc<dyn ExecutionPlan>,
     pub(crate) about: About,
+    pub(crate) table: RasterTable,
 }
 
 /// What is known of a result beside its rows.
@@ -46,7 +47,8 @@ pub(crate) struct About {
     pub catalog: Arc<Catalog>,
     pub mixed_meanings: HashMap<String, Arc<Meanings>>,
     pub point_columns: Option<[String; 2]>,
-    pub table: RasterTable,
+    /// The pixels, unless the rows come from elsewhere.
+    table: Option<RasterTable>,
 }
 
 /// Rows of the result. For a list, they start with each feature's id and kept properties.
@@ -103,8 +105,9 @@ impl Query {
                 catalog: Arc::clone(catalog),
                 mixed_meanings,
                 point_columns,
-                table,
+                table: Some(table.clone()),
             },
+            table,
         })
     }
 
@@ -142,7 +145,7 @@ impl Query {
 impl About {
     /// A list's rows are sorted by zone, so its scan is over and every failure is known before the first comes.
     fn label(&self, batch: RecordBatch) -> Result<Rows> {
-        let Some((labels, failures)) = self.zones.labels().zip(self.table.failures()) else {
+        let Some((labels, failures)) = self.zones.labels().zip(self.failed()) else {
             return Ok(Rows { batch, zones: None });
         };
         let zones_of = |batch: &RecordBatch| batch.column(0).as_primitive::<UInt32Type>().clone();
@@ -156,15 +159,43 @@ impl About {
     }
 
     pub fn failures(&self) -> Result<Vec<Failure>> {
-        self.table.failures().map_or(Ok(Vec::new()), |failures| self.zones.named(&failures))
+        self.failed().map_or(Ok(Vec::new()), |failures| self.zones.named(&failures))
+    }
+
+    pub fn failed(&self) -> Option<MutexGuard<'_, Failures>> {
+        self.table.as_ref()?.failures()
     }
 
     pub fn zone_count(&self) -> usize {
-        self.table.zone_count()
+        self.table.as_ref().map_or(0, RasterTable::zone_count)
     }
 }
 
 impl Answer {
+    /// Rows from elsewhere, to be written as a query's are. Each batch starts with the columns of `schema`. The
+    /// latitude and longitude that `point_columns` name may follow those.
+    pub fn of_batches(
+        schema: SchemaRef,
+        point_columns: Option<[String; 2]>,
+        batches: BoxStream<'static, Result<RecordBatch>>,
+    ) -> Self {
+        let about = About {
+            sql: String::new(),
+            schema,
+            zones: Zones::extent(),
+            catalog: Arc::new(Environment::default().into()),
+            mixed_meanings: HashMap::new(),
+            point_columns,
+            table: None,
+        };
+        Self { about: Arc::new(about), rows: batches.map_ok(|batch| Rows { batch, zones: None }).boxed() }
+    }
+
+    /// The rows, as they are made.
+    pub fn into_batches(self) -> BoxStream<'static, Result<RecordBatch>> {
+        self.rows.map_ok(|rows| rows.batch).boxed()
+    }
+
     /// The columns of the result.
     pub fn schema(&self) -> SchemaRef {
         Arc::clone(&self.about.schema)

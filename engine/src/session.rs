@@ -24,6 +24,10 @@ const PHYSICAL_RULES: [&str; 7] = [
     "SanityCheckPlan",
 ];
 
+/// A session for one query.
+///
+/// # Errors
+/// If DataFusion cannot set one up.
 pub fn new(query: &Options) -> Result<SessionState> {
     // The scan is parallel within its one partition. Above it, one partition keeps the order of additions fixed.
     let mut config = SessionConfig::new().with_target_partitions(1).with_create_default_catalog_and_schema(false);

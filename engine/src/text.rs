@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::Result;
-use crate::error::refuse;
+use crate::{Error, Result};
 
 /// The text of a file in UTF-8, or in the UTF-16 that its byte-order mark names.
 ///
@@ -13,9 +12,13 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let line = 1 + text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count();
-        refuse!("line {line} is not UTF-8 text; save the file as UTF-8");
+        return Err(not_utf8(line));
     }
     Ok(text)
+}
+
+pub(crate) fn not_utf8(line: usize) -> Error {
+    Error::Request(format!("line {line} is not UTF-8 text; save the file as UTF-8"))
 }
 
 /// A sentence that suggests the candidate nearest to a mistyped word, or nothing if none is near.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use gdal::errors::GdalError;
 use gdal::raster::{Buffer, GdalType, RasterCreationOptions};
-use gdal::{Dataset, DriverManager};
+use gdal::{Dataset, DriverManager, Metadata};
 use quadrat_raster::crs::Crs;
 
 use crate::crs::reference_of;
@@ -92,6 +92,35 @@ impl<T: GdalType + Copy> GeoTiffWriter<T> {
         band.write((column as isize, row as isize), size, &mut Buffer::new(size, pixels)).map_err(WriteError)
     }
 
+    /// Writes one whole tile of a band, counted from 1. It bypasses GDAL's cache, so memory does not grow.
+    ///
+    /// # Errors
+    /// If it is not the size of a tile, or the disk is full.
+    pub fn write_tile(
+        &mut self,
+        band: usize,
+        across_and_down: (usize, usize),
+        pixels: Vec<T>,
+    ) -> Result<(), WriteError> {
+        let mut band = self.file.rasterband(band).map_err(WriteError)?;
+        let size = band.block_size();
+        if pixels.len() != size.0 * size.1 {
+            return Err(WriteError(GdalError::BufferSizeMismatch(pixels.len(), size)));
+        }
+        crate::library::take_failure();
+        band.write_block(across_and_down, &mut Buffer::new(size, pixels)).map_err(WriteError)?;
+        // With several threads, a tile is stored during a later call, which does not fail if that does.
+        reported_failure()
+    }
+
+    /// Describes a band, counted from 1.
+    ///
+    /// # Errors
+    /// If there is no such band.
+    pub fn describe(&mut self, band: usize, description: &str) -> Result<(), WriteError> {
+        self.file.rasterband(band).and_then(|mut band| band.set_description(description)).map_err(WriteError)
+    }
+
     /// Completes the file.
     ///
     /// # Errors
@@ -99,6 +128,11 @@ impl<T: GdalType + Copy> GeoTiffWriter<T> {
     pub fn finish(self) -> Result<(), WriteError> {
         crate::library::take_failure();
         self.file.close().map_err(WriteError)?;
-        crate::library::take_failure().map_or(Ok(()), |failure| Err(WriteError(GdalError::BadArgument(failure))))
+        reported_failure()
     }
+}
+
+fn reported_failure() -> Result<(), WriteError> {
+    let failure = |msg| WriteError(GdalError::CplError { class: 3, number: 1, msg });
+    crate::library::take_failure().map(failure).map_or(Ok(()), Err)
 }

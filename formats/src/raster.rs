@@ -50,6 +50,7 @@ impl RasterFormats for Gdal {
                 nodata: band.no_data_value(),
                 scale: band.scale().unwrap_or(1.0),
                 offset: band.offset().unwrap_or(0.0),
+                description: band.description().ok().filter(|text| !text.is_empty()),
             })
         };
         let bands = (1..).zip(file.rasterbands()).map(band).try_collect::<_, _, ReadError>()?;

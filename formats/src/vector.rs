@@ -13,12 +13,20 @@ use crate::crs::crs_of;
 use crate::library::{self, reason};
 
 impl FeatureFormats for Gdal {
-    fn read_features(&self, address: &str, layer: Option<&str>, columns: &[String]) -> Result<Features, ReadError> {
-        let file = library::open(address, &inside_archive(library::path_of(address)), GdalOpenFlags::GDAL_OF_VECTOR)?;
+    fn read_features(
+        &self,
+        address: &str,
+        layer: Option<&str>,
+        columns: Option<&[String]>,
+    ) -> Result<Features, ReadError> {
+        let file = open(address)?;
+        let layers = layers(&file, layer)?;
+        let all = layers.iter().flat_map(field_names).unique().collect_vec();
+        let columns = columns.unwrap_or(&all);
         let (mut features, mut values) = (Features::default(), vec![Vec::new(); columns.len()]);
         let mut is_found = vec![false; columns.len()];
-        for mut layer in layers(&file, layer)? {
-            let names = layer.defn().fields().map(|field| field.name()).collect_vec();
+        for mut layer in layers {
+            let names = field_names(&layer);
             let indices = columns.iter().map(|column| position_of(column, &names)).collect_vec();
             // A GeoPackage's key, usually `fid`, is no field to GDAL.
             let is_key =
@@ -42,12 +50,27 @@ impl FeatureFormats for Gdal {
             if let Some(failure) = library::take_failure() {
                 return Err(ReadError::Damaged(failure));
             }
-            features.names = names;
         }
         features.columns =
             values.iter().zip(is_found).map(|(values, is_found)| is_found.then(|| Property::column(values))).collect();
-        Ok(features)
+        Ok(Features { names: all, ..features })
     }
+
+    fn layer_names(&self, address: &str) -> Result<Vec<String>, ReadError> {
+        Ok(with_geometries(&open(address)?).iter().map(LayerAccess::name).collect())
+    }
+}
+
+fn open(address: &str) -> Result<Dataset, ReadError> {
+    library::open(address, &inside_archive(library::path_of(address)), GdalOpenFlags::GDAL_OF_VECTOR)
+}
+
+fn with_geometries(file: &Dataset) -> Vec<Layer<'_>> {
+    file.layers().filter(|layer| layer.defn().geom_fields().next().is_some()).collect()
+}
+
+fn field_names(layer: &Layer) -> Vec<String> {
+    layer.defn().fields().map(|field| field.name()).collect()
 }
 
 /// The path of what a zip holds, which people often put in a folder of its own.
@@ -71,7 +94,7 @@ fn inside_archive(path: String) -> String {
 }
 
 fn layers<'a>(file: &'a Dataset, wanted: Option<&str>) -> Result<Vec<Layer<'a>>, ReadError> {
-    let mut layers = file.layers().filter(|layer| layer.defn().geom_fields().next().is_some()).collect_vec();
+    let mut layers = with_geometries(file);
     let names = layers.iter().map(LayerAccess::name).collect_vec();
     let problem = match wanted {
         Some(wanted) => match position_of(wanted, &names) {

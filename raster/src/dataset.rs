@@ -26,6 +26,8 @@ pub struct Band {
     pub scale: f64,
     /// See `scale`.
     pub offset: f64,
+    /// What the file calls it.
+    pub description: Option<String>,
 }
 
 /// An open raster file.

@@ -13,7 +13,7 @@ use crate::zone::{Zone, ZoneError};
 pub struct Features {
     /// Each feature's geometry, or why it is no zone.
     pub zones: Vec<Result<Zone, ZoneError>>,
-    /// For each property that was asked for, its values, if the file has it.
+    /// For each property that was asked for, or else each of `names`, its values, if the file has it.
     pub columns: Vec<Option<ArrayRef>>,
     /// The properties that the file has, to suggest when one is mistyped.
     pub names: Vec<String>,
@@ -23,11 +23,22 @@ pub struct Features {
 
 /// Reads vector formats.
 pub trait FeatureFormats: Projector {
-    /// Reads one layer of a file, with these of its properties.
+    /// Reads one layer of a file, with these of its properties, or else all.
     ///
     /// # Errors
     /// If the file cannot be read, or the layer is unknown or is needed and not given.
-    fn read_features(&self, address: &str, layer: Option<&str>, columns: &[String]) -> Result<Features, ReadError>;
+    fn read_features(
+        &self,
+        address: &str,
+        layer: Option<&str>,
+        columns: Option<&[String]>,
+    ) -> Result<Features, ReadError>;
+
+    /// The layers of a file that have geometries.
+    ///
+    /// # Errors
+    /// If the file cannot be read.
+    fn layer_names(&self, address: &str) -> Result<Vec<String>, ReadError>;
 }
 
 /// One value of a format whose values carry their own types.

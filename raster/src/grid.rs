@@ -178,6 +178,11 @@ impl Grid {
         Some(Self { x: axis(west, step_x), y: axis(north, step_y), rotation: None, extent })
     }
 
+    /// GDAL's geotransform.
+    pub fn geotransform(&self) -> [f64; 6] {
+        self.rotation.unwrap_or([self.x.origin, self.x.step(), 0.0, self.y.origin, 0.0, self.y.step()])
+    }
+
     /// Whether rows and columns run askew to the CRS's axes.
     pub fn is_rotated(&self) -> bool {
         self.rotation.is_some()

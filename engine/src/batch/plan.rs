@@ -31,7 +31,7 @@ pub fn areas_only(mut zones: Zones) -> Zones {
 
 /// At most how many blocks of its grid a query reads, if it can be cut into shards.
 pub fn blocks_to_shard(query: &Query) -> Option<usize> {
-    matches!(&query.scans()[..], [scan] if !scan.schema().fields().is_empty()).then(|| query.about.table.window_count())
+    matches!(&query.scans()[..], [scan] if !scan.schema().fields().is_empty()).then(|| query.table.window_count())
 }
 
 /// Writes a job of shards of at most `shard_blocks` blocks each, and returns its manifest.
@@ -39,7 +39,7 @@ pub fn blocks_to_shard(query: &Query) -> Option<usize> {
 /// # Errors
 /// If the query reads raster files or scans more than once, or the store fails.
 pub async fn plan(query: &Query, folder: &Folder, shard_blocks: usize) -> Result<Vec<Shard>> {
-    let (about, table, scans) = (&query.about, &query.about.table, query.scans().len());
+    let (about, table, scans) = (&query.about, &query.table, query.scans().len());
     if about.catalog.has_files() || scans > 1 {
         refuse!("Only a query with one SELECT over an environment's layers can be cut into shards");
     }

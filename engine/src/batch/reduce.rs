@@ -36,7 +36,7 @@ pub struct Outcome {
 /// # Errors
 /// If the store fails, or a shard of a single zone has no part.
 pub async fn gather(query: Query, folder: &Folder, shards: &[Shard]) -> Result<Answer> {
-    let (table, mut files) = (query.about.table.clone(), folder.list(PARTS).await?);
+    let (table, mut files) = (query.table.clone(), folder.list(PARTS).await?);
     let (mut parts, mut missing) = (Vec::new(), Vec::new());
     for shard in shards {
         let [whole, partial, note] = shard.outputs();

@@ -108,7 +108,7 @@ impl Shard {
         let catalog = Arc::new(Environment::new(job.environment)?.restricted_to(allowed).into());
         let scope = Scope { layout: Some(&job.layout), bounds: Some(bounds) };
         let query = Query::plan_within(&job.sql, &catalog, zones, Options::default(), scope).await?;
-        let table = &query.about.table;
+        let table = &query.table;
         if *self != Self::new(&job_bytes, bounds, &input, &table.tile_versions(table.zones().iter(), bounds)) {
             return Err(Error::Other(
                 "a tile changed or became unreadable after the job was planned; run it again".into(),

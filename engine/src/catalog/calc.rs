@@ -8,39 +8,8 @@ use datafusion::logical_expr::{Expr, lit};
 use itertools::Itertools;
 
 use super::meanings::Meanings;
-use super::notation::{Grammar, Node, Operator};
+use super::numpy::Node;
 use crate::functions::Numpy;
-
-const COMPARISON: u8 = 1;
-
-const fn infix(sign: &'static str, level: u8) -> Operator {
-    Operator { sign, left: 2 * level, right: 2 * level + 1, chains: level > COMPARISON }
-}
-
-/// Python's precedence, under which `&` and `|` bind tighter than comparisons.
-const NUMPY: Grammar = Grammar {
-    prefix: &[
-        Operator { sign: "-", left: 0, right: 12, chains: true },
-        Operator { sign: "+", left: 0, right: 12, chains: true },
-    ],
-    infix: &[
-        Operator { sign: "**", left: 14, right: 12, chains: true },
-        infix("*", 5),
-        infix("//", 5),
-        infix("/", 5),
-        infix("%", 5),
-        infix("+", 4),
-        infix("-", 4),
-        infix("&", 3),
-        infix("|", 2),
-        infix("<=", COMPARISON),
-        infix("<", COMPARISON),
-        infix(">=", COMPARISON),
-        infix(">", COMPARISON),
-        infix("==", COMPARISON),
-        infix("!=", COMPARISON),
-    ],
-};
 
 /// How a layer's codes become values.
 #[derive(Debug)]
@@ -56,7 +25,7 @@ pub enum Decoding {
 
 impl Decoding {
     pub fn parse(text: &str) -> Result<Self, String> {
-        match NUMPY.parse(text).ok().as_ref().and_then(first_day) {
+        match Node::parse(text).ok().as_ref().and_then(first_day) {
             Some(first_day) => Ok(Self::Date { first_day }),
             None => Calc::parse(text).map(Self::Arithmetic),
         }
@@ -112,7 +81,7 @@ impl Range {
 
 impl Calc {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let term = NUMPY.parse(text).and_then(|node| Term::new(&node));
+        let term = Node::parse(text).and_then(|node| Term::new(&node));
         term.map(Self).map_err(|reason| format!("the expression `{text}` is not understood: {reason}"))
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use quadrat_raster::lake::{TILE_ID, TileScheme, TileSet};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,15 +25,34 @@ pub struct Environment {
     allowed: Option<Prefixes>,
 }
 
-#[derive(Deserialize)]
+/// A layer: tiles at `source_uri`, or `calc` applied to `source_layer`.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Layer")]
 struct Fields {
-    raster_table: Option<RasterTable>,
-    decode_expression: Option<String>,
+    /// What SQL calls the layer.
+    name: String,
+    /// A path or URL that holds `{tile_id}`.
     source_uri: Option<String>,
+    /// `DEGREES/PIXELS` of one square tile. By default `10/40000`.
     grid: Option<String>,
+    /// `nw`, the default, names a tile `10S_060W`, and `nwse` names it `060W_20S_050W_10S`.
     tile_scheme: Option<String>,
+    /// The layer whose code is `A` in `calc`.
     source_layer: Option<String>,
+    /// An expression of `A` and `area`, in numpy's notation.
     calc: Option<String>,
+    /// The code that means no data: a number, `"nan"`, or null for none.
+    #[serde(default = "zero")]
+    #[schemars(extend("type" = ["number", "string", "null"]))]
+    no_data: Value,
+    /// What the codes mean.
+    raster_table: Option<RasterTable>,
+    /// From a code `A` to its value, if there is no table.
+    decode_expression: Option<String>,
+}
+
+fn zero() -> Value {
+    0.into()
 }
 
 impl Environment {
@@ -72,6 +92,13 @@ impl Environment {
         Self { allowed, ..self }
     }
 
+    /// The JSON Schema of an environment's file.
+    pub fn schema() -> Value {
+        let mut schema = schemars::schema_for!(Vec<Fields>).to_value();
+        schema["title"] = "Quadrat environment".into();
+        schema
+    }
+
     /// The layers as they were given.
     pub fn to_json(&self) -> Value {
         self.layers.clone().into()
@@ -93,10 +120,9 @@ impl Environment {
     ) -> Result<Option<Definition>, String> {
         let Some(layer) = self.positions.get(name).map(|&index| &self.layers[index]) else { return Ok(None) };
         let fields = Fields::deserialize(layer).map_err(|error| error.to_string())?;
-        let nodata = match layer.get("no_data") {
-            None => Some(0.0),
-            Some(Value::Null) => None,
-            Some(code) => {
+        let nodata = match &fields.no_data {
+            Value::Null => None,
+            code => {
                 let number = code.as_f64().or_else(|| code.as_str()?.trim().parse().ok());
                 Some(number.ok_or_else(|| format!("its no_data, {code}, is not a number, \"nan\" or null"))?)
             }
@@ -116,7 +142,7 @@ impl Environment {
             (None, Some(expression)) => Decoding::parse(&expression)?,
             (None, None) => Decoding::None,
         };
-        Ok(Some(Definition { name: name.into(), origin, nodata, decoding }))
+        Ok(Some(Definition { name: fields.name, origin, nodata, decoding }))
     }
 }
 

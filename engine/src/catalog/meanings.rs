@@ -7,21 +7,26 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::functions::Lookup;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct RasterTable {
+    /// What each code means.
     rows: Option<Vec<Row>>,
+    /// What other codes mean.
     #[serde(default)]
     default_meaning: Value,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Row {
+    /// The code.
     value: f64,
+    /// Text, a number or a boolean.
     #[serde(default)]
     meaning: Value,
 }

@@ -4,7 +4,7 @@ mod calc;
 mod environment;
 mod layer;
 mod meanings;
-mod notation;
+mod numpy;
 mod prefixes;
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What DataFusion's SQL planner may see: functions, and the SELECTs over pixels. It has no tables or files.
+//! What DataFusion's SQL planner may see: functions, and the SELECTs over pixels. It has no files.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -37,7 +37,7 @@ pub(super) struct Notes {
 impl Statement {
     pub fn plan(self, table: &RasterTable, options: &ConfigOptions) -> Result<Planned> {
         let selects = Arc::new(Selects { selects: self.selects, table: table.clone(), notes: Mutex::default() });
-        let context = Context { options, planners: [Arc::clone(&selects) as _] };
+        let context = Context { options, planners: vec![Arc::clone(&selects) as _], table: None };
         let plan = SqlToRel::new(&context).sql_statement_to_plan(self.outer).map_err(Error::of_planning)?;
         let Notes { mixed_meanings, point_columns } =
             std::mem::take(&mut *selects.notes.lock().unwrap_or_else(PoisonError::into_inner));
@@ -75,14 +75,26 @@ impl RelationPlanner for Selects {
     }
 }
 
-struct Context<'a> {
+pub(super) struct Context<'a> {
     options: &'a ConfigOptions,
-    planners: [Arc<dyn RelationPlanner>; 1],
+    planners: Vec<Arc<dyn RelationPlanner>>,
+    /// The one table of a query in standard SQL.
+    table: Option<(&'a str, Arc<dyn TableSource>)>,
+}
+
+impl<'a> Context<'a> {
+    pub fn over_table(options: &'a ConfigOptions, name: &'a str, table: Arc<dyn TableSource>) -> Self {
+        Self { options, planners: Vec::new(), table: Some((name, table)) }
+    }
 }
 
 impl ContextProvider for Context<'_> {
     fn get_table_source(&self, name: TableReference) -> datafusion::common::Result<Arc<dyn TableSource>> {
-        plan_err!("{name} cannot be joined directly; select from it in a subquery, and join that")
+        match &self.table {
+            Some((own, table)) if name.table() == *own => Ok(Arc::clone(table)),
+            Some((own, _)) => plan_err!("There is no table {name}; the only one is {own}"),
+            None => plan_err!("{name} cannot be joined directly; select from it in a subquery, and join that"),
+        }
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {

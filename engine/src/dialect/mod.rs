@@ -9,10 +9,12 @@ mod aggregate;
 mod condition;
 mod context;
 mod select;
+mod standard;
 mod statement;
 mod syntax;
 mod term;
 mod tokens;
 
 pub use self::context::Planned;
+pub use self::standard::StandardSql;
 pub use self::statement::Statement;

@@ -5,7 +5,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    cast,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
@@ -17,24 +18,35 @@ pub struct CheckedIntegers;
 
 impl ExprPlanner for CheckedIntegers {
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let name = match expr.op {
-            BinaryOperator::Plus => "add",
-            BinaryOperator::Minus => "subtract",
-            BinaryOperator::Multiply => "multiply",
-            BinaryOperator::Divide => "divide",
-            BinaryOperator::Modulo => "remainder",
+        let operator = match expr.op {
+            BinaryOperator::Plus => Operator::Plus,
+            BinaryOperator::Minus => Operator::Minus,
+            BinaryOperator::Multiply => Operator::Multiply,
+            BinaryOperator::Divide => Operator::Divide,
+            BinaryOperator::Modulo => Operator::Modulo,
             _ => return Ok(PlannerResult::Original(expr)),
         };
         if ![&expr.left, &expr.right].iter().all(|side| side.get_type(schema).is_ok_and(|kind| kind.is_integer())) {
             return Ok(PlannerResult::Original(expr));
         }
-        let mut right = cast(expr.right, DataType::Int64);
-        if matches!(expr.op, BinaryOperator::Divide | BinaryOperator::Modulo) {
-            right = without_nodata(right, Some(0.0));
-        }
-        let function = ScalarUDF::from(Checked { name, signature: Signature::any(2, Volatility::Immutable) });
-        Ok(PlannerResult::Planned(function.call(vec![cast(expr.left, DataType::Int64), right])))
+        Ok(PlannerResult::Planned(checked(
+            cast(expr.left, DataType::Int64),
+            operator,
+            cast(expr.right, DataType::Int64),
+        )))
     }
+}
+
+/// Arithmetic on two 64-bit integers, in which overflow is an error and a zero divisor gives NULL.
+pub fn checked(left: Expr, operator: Operator, right: Expr) -> Expr {
+    let (name, right) = match operator {
+        Operator::Plus => ("add", right),
+        Operator::Minus => ("subtract", right),
+        Operator::Multiply => ("multiply", right),
+        Operator::Divide => ("divide", without_nodata(right, Some(0.0))),
+        _ => ("remainder", without_nodata(right, Some(0.0))),
+    };
+    ScalarUDF::from(Checked { name, signature: Signature::any(2, Volatility::Immutable) }).call(vec![left, right])
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -23,6 +23,11 @@ impl H3 {
     }
 }
 
+/// The H3 cell of a latitude and a longitude at a resolution, as lower-case hex.
+pub fn h3(arguments: Vec<Expr>) -> Expr {
+    H3::udf().call(arguments)
+}
+
 fn resolution(number: i64) -> Result<Resolution> {
     let resolution = u8::try_from(number).ok().and_then(|number| Resolution::try_from(number).ok());
     resolution.ok_or_else(|| plan_datafusion_err!("The resolution of h3 is from 0 to 15, not {number}"))

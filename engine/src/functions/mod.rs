@@ -14,20 +14,24 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
-pub use self::histogram::HistogramStatistic;
-pub use self::lookup::Lookup;
-pub use self::nodata::{finite, without_nodata};
-pub use self::numpy::Numpy;
-pub use self::pooled::pooled_deviations;
+pub use self::checked::checked;
+pub use self::h3::h3;
+pub(crate) use self::histogram::HistogramStatistic;
+pub(crate) use self::lookup::Lookup;
+pub(crate) use self::nodata::finite;
+pub use self::nodata::without_nodata;
+pub(crate) use self::numpy::Numpy;
+pub(crate) use self::pooled::pooled_deviations;
 use crate::text;
 
 // Building DataFusion's functions takes longer than a small query, so each list waits until a query needs it.
 /// The scalar functions of Raster SQL: `h3`, and DataFusion's less those on arrays.
 pub static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
     LazyLock::new(|| [vec![Arc::new(h3::H3::udf())], datafusion::functions::all_default_functions()].concat());
-pub static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
+pub(crate) static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
     LazyLock::new(|| [HistogramStatistic::all(), SessionStateDefaults::default_aggregate_functions()].concat());
-pub static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> = LazyLock::new(SessionStateDefaults::default_window_functions);
+pub(crate) static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> =
+    LazyLock::new(SessionStateDefaults::default_window_functions);
 
 /// What plans SQL's special syntax, such as `EXTRACT`. Array functions are left out, to keep the Lambda small.
 pub static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
@@ -41,11 +45,11 @@ pub static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
     ]
 });
 
-pub fn scalar(name: &str) -> Option<Arc<ScalarUDF>> {
+pub(crate) fn scalar(name: &str) -> Option<Arc<ScalarUDF>> {
     SCALARS.iter().find(|function| answers_to(name, function.name(), function.aliases())).cloned()
 }
 
-pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+pub(crate) fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
     let name = match name {
         "variance" => "var_samp",
         "stdev" => "stddev",
@@ -54,19 +58,19 @@ pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
     AGGREGATES.iter().find(|function| answers_to(name, function.name(), function.aliases())).cloned()
 }
 
-pub fn window(name: &str) -> Option<Arc<WindowUDF>> {
+pub(crate) fn window(name: &str) -> Option<Arc<WindowUDF>> {
     WINDOWS.iter().find(|function| answers_to(name, function.name(), function.aliases())).cloned()
 }
 
 /// If no function has this name, a suggestion of one that is near, which may be empty.
-pub fn unknown(name: &str) -> Option<String> {
+pub(crate) fn unknown(name: &str) -> Option<String> {
     let names = AGGREGATES.iter().map(|function| function.name()).chain(SCALARS.iter().map(|function| function.name()));
     (scalar(name).is_none() && aggregate(name).is_none() && window(name).is_none())
         .then(|| text::suggestion(name, names.chain(["isoweek"])))
 }
 
 /// Whether this is one of the functions that layers are made of, which SQL cannot name.
-pub fn is_internal(function: &ScalarUDF) -> bool {
+pub(crate) fn is_internal(function: &ScalarUDF) -> bool {
     let function = function.inner();
     function.is::<Lookup>() || function.is::<nodata::WithoutNodata>() || function.is::<numpy::Function>()
 }

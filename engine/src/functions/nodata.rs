@@ -14,6 +14,7 @@ use quadrat_raster::kernel::has_data;
 
 use crate::catalog::whole_type;
 
+/// A number in a wide type, or NULL where it is `nodata` or NaN.
 pub fn without_nodata(value: Expr, nodata: Option<f64>) -> Expr {
     static FUNCTION: LazyLock<ScalarUDF> =
         LazyLock::new(|| WithoutNodata(Signature::any(2, Volatility::Immutable)).into());

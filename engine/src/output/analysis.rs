@@ -53,7 +53,7 @@ impl<W: Write> Analysis<W> {
 
     /// Ends the open entry, and writes empty ones for the features before `feature`.
     fn move_to(&mut self, feature: usize, about: &About, ids: &Cells, id_key: &[u8]) {
-        let has_failed = |zone| about.table.failures().is_some_and(|failures| failures.contains_key(&(zone as u32)));
+        let has_failed = |zone| about.failed().is_some_and(|failures| failures.contains_key(&(zone as u32)));
         self.end(ids, id_key);
         for without_rows in (self.next..feature).filter(|&zone| !has_failed(zone)) {
             self.begin(without_rows);

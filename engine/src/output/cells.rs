@@ -17,7 +17,9 @@ use crate::Result;
 use crate::catalog::{Meaning, Meanings};
 use crate::query::About;
 
-#[derive(Clone, Copy)]
+/// One value.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "the types of text formats")]
 pub enum Cell<'a> {
     /// Also NaN and infinity.
     Null,
@@ -46,14 +48,14 @@ impl Cell<'_> {
             Self::Null => Ok(()),
             Self::Boolean(truth) => write!(out, "{truth}"),
             Self::Whole(number) => match i64::try_from(number) {
-                Ok(number) => serde_json::to_writer(out, &number).map_err(Into::into),
+                Ok(number) => out.write_all(itoa::Buffer::new().format(number).as_bytes()),
                 Err(_) => write!(out, "{number}"),
             },
             Self::Real(number) if number.abs() < 1e18 && number == (number as i64) as f64 => {
                 return Self::Whole(number as i64 as i128).write_to(out);
             }
             Self::Real(number) if number.abs() >= 1e18 => write!(out, "{number:.0}"),
-            Self::Real(number) => serde_json::to_writer(out, &number).map_err(Into::into),
+            Self::Real(number) => out.write_all(zmij::Buffer::new().format_finite(number).as_bytes()),
             Self::Date(date) if let year @ 0..=9999 = date.year() as u32 => {
                 let digit = |number: u32, unit: u32| b'0' + (number / unit % 10) as u8;
                 let (month, day) = (date.month(), date.day());
@@ -66,6 +68,9 @@ impl Cell<'_> {
     }
 }
 
+/// A column of values.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "as in Cell")]
 pub enum Cells {
     Boolean(BooleanArray),
     Whole(Int64Array),
@@ -78,7 +83,7 @@ pub enum Cells {
 }
 
 impl Cells {
-    pub fn of_batch(about: &About, batch: &RecordBatch) -> Result<Vec<Self>> {
+    pub(crate) fn of_batch(about: &About, batch: &RecordBatch) -> Result<Vec<Self>> {
         let names = about.schema.fields().iter().map(|field| field.name());
         batch
             .columns()
@@ -89,11 +94,19 @@ impl Cells {
     }
 
     /// The columns of a batch that holds no layer's meanings.
-    pub fn of_plain_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
-        batch.columns().iter().map(|array| Self::new(array, None)).collect()
+    pub(crate) fn of_plain_batch(batch: &RecordBatch) -> Result<Vec<Self>> {
+        batch.columns().iter().map(Self::of).collect()
     }
 
-    pub fn new(array: &ArrayRef, meanings: Option<Arc<Meanings>>) -> Result<Self> {
+    /// The values of an array of any type.
+    ///
+    /// # Errors
+    /// If Arrow cannot show that type.
+    pub fn of(array: &ArrayRef) -> Result<Self> {
+        Self::new(array, None)
+    }
+
+    pub(crate) fn new(array: &ArrayRef, meanings: Option<Arc<Meanings>>) -> Result<Self> {
         Ok(match array.data_type() {
             DataType::Boolean => Self::Boolean(array.as_boolean().clone()),
             DataType::Date32 => Self::Date(array.as_primitive().clone()),
@@ -129,6 +142,7 @@ impl Cells {
         }
     }
 
+    /// The value in a row.
     #[inline]
     pub fn get(&self, row: usize) -> Cell<'_> {
         match self {

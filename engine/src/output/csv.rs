@@ -2,25 +2,36 @@
 
 use std::io::Write;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{FieldRef, Schema};
 use futures::TryStreamExt;
 
 use super::cells::{Cell, Cells};
-use super::{TEXT_ROWS, converted};
+use super::converted;
 use crate::query::{About, Rows};
 use crate::{Answer, Result};
 
-type Style = fn(Cell, &mut Vec<u8>);
+/// Rows to a worker's job, and so to one write.
+const CSV_ROWS: usize = 1 << 13;
 
-/// With a header even if there are no rows, and every digit.
-pub(super) async fn write_csv(answer: Answer, out: &mut (dyn Write + Send)) -> Result<()> {
-    write(answer, for_spreadsheets, true, out).await
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    /// Text that a spreadsheet would run gets a leading apostrophe.
+    ForSpreadsheets,
+    ForTheContract,
+}
+
+/// Writes CSV with a header even if there are no rows, and every digit.
+///
+/// # Errors
+/// If the rows or the writing fail, which leaves `out` incomplete.
+pub async fn write_csv(answer: Answer, delimiter: u8, out: &mut (dyn Write + Send)) -> Result<()> {
+    write(answer, Lines { delimiter, ..Lines::USUAL }, out).await
 }
 
 /// As the Python service writes it: five decimals, capitalised booleans, and nothing at all if there are no rows.
 pub async fn write_contract_csv(answer: Answer, out: &mut (dyn Write + Send)) -> Result<()> {
-    write(answer, for_the_contract, false, out).await
+    write(answer, Lines { style: Style::ForTheContract, ..Lines::USUAL }, out).await
 }
 
 /// The header line of any table, safe to open in a spreadsheet.
@@ -28,7 +39,7 @@ pub async fn write_contract_csv(answer: Answer, out: &mut (dyn Write + Send)) ->
 /// # Errors
 /// If the line cannot be written.
 pub fn csv_header(schema: &Schema) -> Result<Vec<u8>> {
-    lines(1, schema.fields().len(), for_spreadsheets, |_, column| Cell::Text(schema.field(column).name()))
+    Ok(Lines::USUAL.header(schema))
 }
 
 /// The lines of any batch, safe to open in a spreadsheet.
@@ -36,52 +47,89 @@ pub fn csv_header(schema: &Schema) -> Result<Vec<u8>> {
 /// # Errors
 /// If a column's type has no text.
 pub fn csv_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
-    let columns = Cells::of_plain_batch(batch)?;
-    lines(batch.num_rows(), columns.len(), for_spreadsheets, |row, column| columns[column].get(row))
+    Ok(Lines::USUAL.of(batch.num_rows(), &Cells::of_plain_batch(batch)?))
 }
 
-/// Text that a spreadsheet would run gets a leading apostrophe.
-fn for_spreadsheets(cell: Cell, out: &mut Vec<u8>) {
-    if let Cell::Text(text) = cell
-        && text.starts_with(['=', '+', '-', '@', '\t', '\r'])
-        && !text.parse().is_ok_and(f64::is_finite)
-    {
-        out.push(b'\'');
-    }
-    cell.write_to(out);
-}
-
-fn for_the_contract(cell: Cell, out: &mut Vec<u8>) {
-    match cell {
-        Cell::Boolean(truth) => out.extend(if truth { "True" } else { "False" }.bytes()),
-        Cell::Real(number) => drop(write!(out, "{number:.5}")),
-        _ => cell.write_to(out),
-    }
-}
-
-async fn write(answer: Answer, style: Style, has_header_alone: bool, out: &mut (dyn Write + Send)) -> Result<()> {
-    let names = answer.about.schema.fields();
-    let mut header = lines(1, names.len(), style, |_, column| Cell::Text(names[column].name()))?;
-    let mut texts = converted(answer, TEXT_ROWS, move |about: &About, rows: &Rows| {
-        let columns = Cells::of_batch(about, &rows.batch)?;
-        lines(rows.batch.num_rows(), columns.len(), style, |row, column| columns[column].get(row))
+async fn write(answer: Answer, lines: Lines, out: &mut (dyn Write + Send)) -> Result<()> {
+    let mut header = lines.header(&answer.about.schema);
+    let mut texts = converted(answer, CSV_ROWS, move |about: &About, rows: &Rows| {
+        Ok(lines.of(rows.batch.num_rows(), &Cells::of_batch(about, &rows.batch)?))
     });
     while let Some(text) = texts.try_next().await? {
         out.write_all(&std::mem::take(&mut header))?;
         out.write_all(&text)?;
     }
-    Ok(if has_header_alone { out.write_all(&header) } else { Ok(()) }?)
+    Ok(if lines.style == Style::ForSpreadsheets { out.write_all(&header) } else { Ok(()) }?)
 }
 
-fn lines<'a>(rows: usize, columns: usize, style: Style, cell: impl Fn(usize, usize) -> Cell<'a>) -> Result<Vec<u8>> {
-    let (mut writer, mut field) = (csv::Writer::from_writer(Vec::new()), Vec::new());
-    for row in 0..rows {
-        for column in 0..columns {
-            field.clear();
-            style(cell(row, column), &mut field);
-            writer.write_field(&field).map_err(std::io::Error::from)?;
-        }
-        writer.write_record(None::<&[u8]>).map_err(std::io::Error::from)?;
+#[derive(Clone, Copy)]
+struct Lines {
+    style: Style,
+    delimiter: u8,
+}
+
+impl Lines {
+    const USUAL: Self = Self { style: Style::ForSpreadsheets, delimiter: b',' };
+
+    fn header(self, schema: &Schema) -> Vec<u8> {
+        let name = |field: &FieldRef| Cells::Text(StringArray::from(vec![field.name().as_str()]), None);
+        self.of(1, &Vec::from_iter(schema.fields().iter().map(name)))
     }
-    Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+
+    /// A general CSV writer would copy each number and search it for quotes, which costs more than formatting it.
+    fn of(self, rows: usize, columns: &[Cells]) -> Vec<u8> {
+        let mut text = Vec::with_capacity(rows * columns.len() * 20);
+        let mut last_written = vec![0..0; columns.len()];
+        let may_be_in_a_number = self.delimiter.is_ascii_alphanumeric() || b"+-.".contains(&self.delimiter);
+        for row in 0..rows {
+            let line_start = text.len();
+            for (cells, last) in columns.iter().zip(&mut last_written) {
+                if cells.repeats_previous(row) {
+                    text.extend_from_within(last.clone());
+                } else {
+                    let (start, cell) = (text.len(), cells.get(row));
+                    self.write_cell(cell, &mut text);
+                    if may_be_in_a_number || matches!(cell, Cell::Text(_) | Cell::Nested(_)) {
+                        self.quote(start, &mut text);
+                    }
+                    *last = start..text.len();
+                }
+                text.push(self.delimiter);
+            }
+            text.pop();
+            // Readers skip an empty line.
+            if text.len() == line_start {
+                text.extend(b"\"\"");
+            }
+            text.push(b'\n');
+        }
+        text
+    }
+
+    #[inline]
+    fn write_cell(self, cell: Cell, out: &mut Vec<u8>) {
+        match (self.style, cell) {
+            (Style::ForTheContract, Cell::Boolean(truth)) => out.extend(if truth { "True" } else { "False" }.bytes()),
+            (Style::ForTheContract, Cell::Real(number)) => drop(write!(out, "{number:.5}")),
+            (Style::ForSpreadsheets, Cell::Text(text))
+                if text.starts_with(['=', '+', '-', '@', '\t', '\r']) && !text.parse().is_ok_and(f64::is_finite) =>
+            {
+                out.push(b'\'');
+                out.extend_from_slice(text.as_bytes());
+            }
+            _ => cell.write_to(out),
+        }
+    }
+
+    /// Puts the cell that starts at `start` in quotes, if RFC 4180 asks for them.
+    fn quote(self, start: usize, text: &mut Vec<u8>) {
+        let is_special = |byte: u8| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
+        if text[start..].iter().fold(false, |found, &byte| found | is_special(byte)) {
+            for piece in text.split_off(start).split(|&byte| byte == b'"') {
+                text.push(b'"');
+                text.extend_from_slice(piece);
+                text.push(b'"');
+            }
+        }
+    }
 }

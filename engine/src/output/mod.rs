@@ -16,9 +16,9 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use quadrat_raster::cpu;
 
 pub(crate) use self::analysis::{Analysis, failed_geometries};
-pub(crate) use self::cells::Cells;
+pub use self::cells::{Cell, Cells};
 pub(crate) use self::csv::write_contract_csv;
-pub use self::csv::{csv_header, csv_lines};
+pub use self::csv::{csv_header, csv_lines, write_csv};
 pub use self::file::{Destination, OutputFile};
 pub use self::json::json_objects;
 pub(crate) use self::json::write_json_rows;
@@ -70,7 +70,7 @@ impl Format {
         match self {
             Self::Table => table::write(answer, out).await?,
             Self::Json => json::write_document(answer, out).await?,
-            Self::Csv => csv::write_csv(answer, out).await?,
+            Self::Csv => csv::write_csv(answer, b',', out).await?,
             Self::Parquet => parquet::write(answer, false, out).await?,
             Self::GeoJson => json::write_geojson(answer, out).await?,
             Self::GeoParquet => parquet::write(answer, true, out).await?,

@@ -50,7 +50,7 @@ pub(super) async fn write(answer: Answer, has_geometry: bool, out: &mut (dyn Wri
 
     let convert = move |about: &About, rows: &Rows| {
         let mut columns = Vec::new();
-        for (column, field) in rows.batch.columns().iter().zip(schema.fields()) {
+        for (column, field) in rows.batch.columns().iter().zip(schema.fields()).take(about.schema.fields().len()) {
             let too_large =
                 |_| Error::Request(format!("{} is too large for a 64-bit integer; multiply it by 1.0", field.name()));
             columns.push(

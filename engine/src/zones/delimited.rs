@@ -8,9 +8,9 @@ use quadrat_raster::zone::{Zone, ZoneError};
 use rayon::prelude::*;
 use wkt::TryFromWkt;
 
+use crate::Result;
 use crate::delimited::{self, Header};
 use crate::error::refuse;
-use crate::{Error, Result};
 
 const GEOMETRY_NAMES: [&str; 7] = ["WKT", "geometry", "geom", "the_geom", "wkb", "wkt_geom", "wkb_geometry"];
 /// The WKT parser recurses, and no real geometry nests deeper.
@@ -30,6 +30,13 @@ impl Place {
             .find_map(|name| position_of(name, &names))
             .map(Self::Geometry)
             .or_else(|| delimited::point_columns(&names).map(Self::Point))
+    }
+
+    fn holds(self, column: usize) -> bool {
+        match self {
+            Self::Geometry(own) => own == column,
+            Self::Point(own) => own.contains(&column),
+        }
     }
 
     fn zone(self, record: &StringRecord) -> Result<Zone, ZoneError> {
@@ -66,26 +73,16 @@ fn nests_too_deeply(text: &str) -> bool {
 }
 
 /// The features, and the name of the CRS if the geometries carry one.
-pub fn read(text: &str, columns: &[String]) -> Result<(Features, Option<String>)> {
-    let Some(Header { delimiter, names: header, found: place, records_above }) =
-        Header::find(text.as_bytes(), Place::in_header)
-    else {
+pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<String>)> {
+    let Some(header) = Header::find(text.as_bytes(), Place::in_header) else {
         refuse!("it has no column named WKT or geometry, and no columns named longitude and latitude");
     };
-    let rows: Vec<_> = delimited::records(text.as_bytes(), delimiter)
-        .skip(records_above + 1)
-        .try_collect()
-        .map_err(|error| Error::Request(error.to_string()))?;
-    if let Some(row) = rows.iter().find(|row| row.iter().skip(header.len()).any(|cell| !cell.is_empty())) {
-        let line = row.position().map_or(0, csv::Position::line);
-        refuse!(
-            "line {line} has {} cells, and the header has {}; put quotes around each geometry",
-            row.len(),
-            header.len()
-        );
-    }
+    let mut rows: Vec<_> = header.rows(text.as_bytes()).try_collect()?;
+    rows.iter_mut().for_each(StringRecord::trim);
 
-    let names = header.iter().map(String::from).collect_vec();
+    let (place, names) = (header.found, header.names.iter().collect_vec());
+    let others = names.iter().enumerate().filter(|(index, name)| !(place.holds(*index) || name.is_empty()));
+    let others = others.map(|(_, name)| name.to_string()).collect_vec();
     let column = |name: &String| {
         let index = position_of(name, &names)?;
         Some(Property::column(&rows.iter().map(|row| property(row.get(index).unwrap_or_default())).collect_vec()))
@@ -96,7 +93,7 @@ pub fn read(text: &str, columns: &[String]) -> Result<(Features, Option<String>)
     let Ok(code) = codes.dedup().at_most_one() else { refuse!("its geometries have different SRIDs") };
     let zones = rows.par_iter().with_min_len(16).map(|row| place.zone(row)).collect();
     Ok((
-        Features { zones, columns: columns.iter().map(column).collect(), names, crs: None },
+        Features { zones, columns: columns.unwrap_or(&others).iter().map(column).collect(), names: others, crs: None },
         code.map(|code| format!("EPSG:{code}")),
     ))
 }

@@ -25,39 +25,68 @@ pub struct VectorFile<'a> {
     pub formats: Option<&'a dyn FeatureFormats>,
 }
 
+enum Reader {
+    GeoJson,
+    Delimited,
+    Parquet,
+    /// With the file's extension.
+    Other(String),
+}
+
 impl VectorFile<'_> {
-    pub(super) async fn read(&self, columns: &[String]) -> Result<Features> {
+    /// The names of the file's layers. A format that has none has one with no name.
+    ///
+    /// # Errors
+    /// If the file cannot be read.
+    pub fn layers(&self) -> Result<Vec<Option<String>>> {
+        let (Reader::Other(_), Some(formats)) = (self.reader(), self.formats) else { return Ok(vec![None]) };
+        Ok(formats.layer_names(self.address).map_err(|error| self.error(error))?.into_iter().map(Some).collect())
+    }
+
+    /// Whether the format means WGS84 when it names no CRS.
+    pub fn implies_wgs84(&self) -> bool {
+        matches!(self.reader(), Reader::GeoJson | Reader::Parquet)
+    }
+
+    /// The features, with these of their properties, or else all.
+    ///
+    /// # Errors
+    /// If the file cannot be read.
+    pub async fn read(&self, columns: Option<&[String]>) -> Result<Features> {
         let projector = self.formats.map_or(&Wgs84Only as &dyn Projector, |formats| formats);
         let crs = self.crs.map(|definition| projector.parse(definition)).transpose()?;
         let declared = |definition: &str| if crs.is_some() { Ok(None) } else { Ok(Some(projector.parse(definition)?)) };
-        let shown = without_secrets(self.address).to_lowercase();
-        let extension = std::path::Path::new(&shown).extension().and_then(|extension| extension.to_str());
         let read = async {
-            let (mut features, definition) = match (extension, self.formats) {
-                (None, _) if !std::path::Path::new(self.address).is_dir() => {
-                    geojson::read(&text::decode(&self.bytes().await?)?, columns)?
-                }
-                (Some("geojson" | "json" | "geojsonl" | "geojsons" | "geojsonseq" | "ndjson" | "jsonl"), _) => {
-                    geojson::read(&text::decode(&self.bytes().await?)?, columns)?
-                }
-                (Some("csv" | "tsv" | "txt"), _) => delimited::read(&text::decode(&self.bytes().await?)?, columns)?,
-                (Some("parquet" | "geoparquet" | "pq"), _) => geoparquet::read(self.bytes().await?, columns)?,
+            let (mut features, definition) = match (self.reader(), self.formats) {
+                (Reader::GeoJson, _) => geojson::read(&text::decode(&self.bytes().await?)?, columns)?,
+                (Reader::Delimited, _) => delimited::read(&text::decode(&self.bytes().await?)?, columns)?,
+                (Reader::Parquet, _) => geoparquet::read(self.bytes().await?, columns)?,
                 (_, Some(formats)) => (
                     formats
                         .read_features(self.address, self.layer, columns)
                         .map_err(|error| Error::Request(error.to_string()))?,
                     None,
                 ),
-                (other, None) => refuse!(
-                    "the format .{} cannot be read here; use GeoJSON, CSV or GeoParquet",
-                    other.unwrap_or_default()
-                ),
+                (Reader::Other(extension), None) => {
+                    refuse!("the format .{extension} cannot be read here; use GeoJSON, CSV or GeoParquet")
+                }
             };
             let named: Result<_> = definition.as_deref().map_or(Ok(None), declared);
             features.crs = crs.clone().or(named?).or(features.crs);
             Ok(features)
         };
         read.await.map_err(|error: Error| self.error(error))
+    }
+
+    fn reader(&self) -> Reader {
+        let shown = without_secrets(self.address).to_lowercase();
+        match std::path::Path::new(&shown).extension().and_then(|extension| extension.to_str()) {
+            None if !std::path::Path::new(self.address).is_dir() => Reader::GeoJson,
+            Some("geojson" | "json" | "geojsonl" | "geojsons" | "geojsonseq" | "ndjson" | "jsonl") => Reader::GeoJson,
+            Some("csv" | "tsv" | "txt") => Reader::Delimited,
+            Some("parquet" | "geoparquet" | "pq") => Reader::Parquet,
+            other => Reader::Other(other.unwrap_or_default().into()),
+        }
     }
 
     pub(super) fn error(&self, cause: impl Display) -> Error {

@@ -6,12 +6,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use geo_types::{Coord, Geometry, MultiPolygon, Point, Polygon};
+use geo_types::{Coord, Geometry, LineString, MultiPolygon, Point, Polygon};
 use itertools::Itertools;
 use quadrat_raster::features::{Features, Property, position_of};
 use quadrat_raster::zone::{MAX_VERTICES, Zone, ZoneError, ring};
 use rayon::prelude::*;
 use serde::Deserialize;
+use serde::de::{MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -45,7 +46,7 @@ struct Feature<'a> {
 }
 
 /// The features, and the name of the CRS if the file has one.
-pub fn read(text: &str, columns: &[String]) -> Result<(Features, Option<String>)> {
+pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<String>)> {
     // RFC 8142 starts each record with this separator.
     let text = if text.starts_with('\u{1e}') { text.replace('\u{1e}', " ").into() } else { Cow::Borrowed(text) };
     let (mut features, mut bare, mut crs) = (Vec::new(), BTreeMap::new(), None);
@@ -67,8 +68,15 @@ pub fn read(text: &str, columns: &[String]) -> Result<(Features, Option<String>)
         }
     }
 
+    let names = features.iter().take(if columns.is_some() { 100 } else { usize::MAX });
+    let names =
+        names.flat_map(|feature| feature.properties().0).map(|(name, _)| name).unique().map(String::from).collect_vec();
+    let (is_exact, columns) = (columns.is_none(), columns.unwrap_or(&names));
     let read_feature = |feature: &Feature| {
-        (feature.geometry.map_or(Err(ZoneError::Empty), |geometry| zone(geometry, 0)), feature.values(columns))
+        (
+            feature.geometry.map_or(Err(ZoneError::Empty), |geometry| zone(geometry, 0)),
+            feature.values(columns, is_exact),
+        )
     };
     let (mut zones, mut rows): (Vec<_>, Vec<_>) = features.par_iter().with_min_len(4).map(read_feature).unzip();
     bare.into_iter().for_each(|(position, zone)| zones[position] = zone);
@@ -78,14 +86,8 @@ pub fn read(text: &str, columns: &[String]) -> Result<(Features, Option<String>)
             Property::column(&rows.iter_mut().map(|row| row[index].take().unwrap_or(Property::Null)).collect_vec())
         })
     };
-    let names = features
-        .iter()
-        .take(100)
-        .flat_map(|feature| feature.properties().into_keys())
-        .unique()
-        .map(String::from)
-        .collect();
-    Ok((Features { zones, columns: (0..columns.len()).map(column).collect(), names, crs: None }, crs))
+    let columns = (0..columns.len()).map(column).collect();
+    Ok((Features { zones, columns, names, crs: None }, crs))
 }
 
 /// The geometry of an event, which must be a Polygon or a MultiPolygon.
@@ -123,6 +125,10 @@ impl<'a> Object<'a> {
             "multipolygon" => MultiPolygon(reader.list(Coordinates::polygon)?).into(),
             "point" if reader.rest == "[]" => return Err(ZoneError::Empty),
             "point" => Point(reader.position()?).into(),
+            "linestring" => LineString(reader.list(Coordinates::position)?).into(),
+            "multilinestring" => Geometry::MultiLineString(
+                reader.list(|reader| reader.list(Coordinates::position))?.into_iter().collect(),
+            ),
             "multipoint" => Geometry::MultiPoint(reader.list(Coordinates::position)?.into()),
             "geometrycollection" if depth < MAX_NESTED_COLLECTIONS => {
                 return Zone::union(self.geometries.iter().map(|member| zone(member, depth + 1)));
@@ -134,20 +140,43 @@ impl<'a> Object<'a> {
 }
 
 impl<'a> Feature<'a> {
-    fn properties(&self) -> BTreeMap<Cow<'a, str>, &'a RawValue> {
+    fn properties(&self) -> Members<'a> {
         self.properties.and_then(|properties| serde_json::from_str(properties.get()).ok()).unwrap_or_default()
     }
 
     /// The feature's own `id` stands in for a property of that name.
-    fn values(&self, columns: &[String]) -> Vec<Option<Property>> {
+    fn values(&self, columns: &[String], is_exact: bool) -> Vec<Option<Property>> {
         if columns.is_empty() {
             return Vec::new();
         }
-        let (names, values): (Vec<_>, Vec<_>) = self.properties().into_iter().unzip();
+        let (names, values): (Vec<_>, Vec<_>) = self.properties().0.into_iter().rev().unzip();
         let value = |column: &String| {
-            position_of(column, &names).map(|index| values[index]).or(self.id.filter(|_| column == "id"))
+            let index = position_of(column, &names).filter(|&index| !is_exact || names[index] == *column);
+            index.map(|index| values[index]).or(self.id.filter(|_| column == "id" && !is_exact))
         };
         columns.iter().map(|column| value(column).map(property)).collect()
+    }
+}
+
+/// The members of an object, in the order of its text.
+#[derive(Default)]
+struct Members<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+
+impl<'a> Deserialize<'a> for Members<'a> {
+    fn deserialize<D: serde::Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).try_collect().map(Self)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::error::refuse;
 use crate::{Error, Result};
 
 /// The features, and the definition of the CRS if the file has one.
-pub fn read(bytes: Bytes, columns: &[String]) -> Result<(Features, Option<String>)> {
+pub fn read(bytes: Bytes, columns: Option<&[String]>) -> Result<(Features, Option<String>)> {
     let unreadable = |error| Error::Request(format!("it is not valid parquet: {error}"));
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options).map_err(unreadable)?;
@@ -32,7 +32,8 @@ pub fn read(bytes: Bytes, columns: &[String]) -> Result<(Features, Option<String
 
     let names = builder.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
     let Some(geometry) = position_of(geometry, &names) else { refuse!("it has no column named {geometry}") };
-    let wanted = columns.iter().map(|name| position_of(name, &names)).collect_vec();
+    let others = names.iter().filter(|name| **name != names[geometry]).cloned().collect_vec();
+    let wanted = columns.unwrap_or(&others).iter().map(|name| position_of(name, &names)).collect_vec();
     let projection =
         ProjectionMask::roots(builder.parquet_schema(), wanted.iter().flatten().copied().chain([geometry]));
     let reader = builder.with_projection(projection).with_batch_size(1 << 14).build().map_err(unreadable)?;
@@ -49,7 +50,7 @@ pub fn read(bytes: Bytes, columns: &[String]) -> Result<(Features, Option<String
     }
     let properties = concat_batches(&schema.project(&property_fields)?.into(), &properties)?;
     let columns = wanted.iter().map(|index| properties.column_by_name(&names[(*index)?]).cloned()).collect();
-    Ok((Features { zones, columns, names, crs: None }, crs_definition(&description["crs"])))
+    Ok((Features { zones, columns, names: others, crs: None }, crs_definition(&description["crs"])))
 }
 
 /// The code in a PROJJSON if it has one, which needs no library to recognise, and otherwise all of it.

@@ -66,6 +66,12 @@ impl fmt::Display for Failure {
     }
 }
 
+fn features_in_wgs84(document: &str, columns: &[String]) -> Result<Features> {
+    let (features, crs) = geojson::read(document, Some(columns))?;
+    crs.map(|definition| Wgs84Only.parse(&definition)).transpose()?;
+    Ok(features)
+}
+
 impl Zones {
     /// Every pixel of the raster files that the query reads.
     pub fn extent() -> Self {
@@ -96,7 +102,7 @@ impl Zones {
     /// # Errors
     /// If the file cannot be read, or holds anything but areas or anything but points.
     pub async fn union_of(file: &VectorFile<'_>) -> Result<Self> {
-        let features = file.read(&[]).await?;
+        let features = file.read(Some(&[])).await?;
         let zone = Zone::union(features.zones).map_err(|error| file.error(error))?;
         Ok(Self::one(zone, features.crs.unwrap_or_default()))
     }
@@ -108,7 +114,7 @@ impl Zones {
     /// If the file cannot be read, is empty, or lacks one of the properties altogether.
     pub async fn list_of(file: &VectorFile<'_>, id_field: Option<&str>, keep: &[String]) -> Result<Self> {
         let wanted = id_field.into_iter().map(String::from).chain(keep.iter().cloned()).unique().collect_vec();
-        Self::list(file.read(&wanted).await?, &wanted, id_field.is_some()).map_err(|error| file.error(error))
+        Self::list(file.read(Some(&wanted)).await?, &wanted, id_field.is_some()).map_err(|error| file.error(error))
     }
 
     /// Each feature of a GeoJSON document as a zone of its own, in WGS84.
@@ -117,9 +123,15 @@ impl Zones {
     /// As [`Self::list_of`].
     pub fn list_of_geojson(document: &str, id_field: &str) -> Result<Self> {
         let wanted = [id_field.into()];
-        let (features, crs) = geojson::read(document, &wanted)?;
-        crs.map(|definition| Wgs84Only.parse(&definition)).transpose()?;
-        Self::list(features, &wanted, true)
+        Self::list(features_in_wgs84(document, &wanted)?, &wanted, true)
+    }
+
+    /// All the features of a GeoJSON document as one zone, in WGS84.
+    ///
+    /// # Errors
+    /// As [`Self::union_of`].
+    pub fn union_of_geojson(document: &str) -> Result<Self> {
+        Ok(Self::one(Zone::union(features_in_wgs84(document, &[])?.zones)?, Crs::Wgs84))
     }
 
     /// A list in WGS84 that was checked before it was stored.

@@ -52,6 +52,14 @@ impl Frame {
         self.crs.as_ref().is_some_and(Crs::is_geographic) && !self.grid.is_rotated()
     }
 
+    /// The fractional position of a point in the frame's CRS. One that misses a pixel's edge only by rounding lands
+    /// on it.
+    pub fn position(&self, point: Coord) -> Coord {
+        let Coord { x, y } = self.grid.upright(point);
+        let x = if self.wraps() { longitude_near(x, self.grid.middle().x) } else { x };
+        Coord { x: self.grid.x.snapped_position(x), y: self.grid.y.snapped_position(y) }
+    }
+
     /// Whether rows run along parallels, so that a row's pixels share their latitude and area.
     pub fn is_graticule(&self) -> bool {
         self.to_wgs84.is_none() && !self.grid.is_rotated()

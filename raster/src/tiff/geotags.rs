@@ -101,10 +101,14 @@ impl Directory {
 
     /// A band's `scale` or `offset`, which GDAL stores as `<Item sample="0" role="scale">0.1</Item>`.
     pub fn band_number(&self, band: usize, role: &str) -> Option<f64> {
+        self.band_item(band, role)?.parse().ok()
+    }
+
+    pub fn band_item(&self, band: usize, role: &str) -> Option<String> {
         let (metadata, wanted) =
             (self.text(tag::GDAL_METADATA)?, [format!("sample=\"{band}\""), format!("role=\"{role}\"")]);
         let mut items = metadata.split('<').filter_map(|element| element.split_once('>'));
-        let (_, number) = items.find(|(attributes, _)| wanted.iter().all(|wanted| attributes.contains(wanted)))?;
-        number.trim().parse().ok()
+        let (_, text) = items.find(|(attributes, _)| wanted.iter().all(|wanted| attributes.contains(wanted)))?;
+        Some(text.trim().into())
     }
 }

@@ -105,6 +105,7 @@ impl Tiff {
             nodata,
             scale: directory.band_number(index, "scale").unwrap_or(1.0),
             offset: directory.band_number(index, "offset").unwrap_or(0.0),
+            description: directory.band_item(index, "description"),
         };
         Ok((0..count).map(band).collect())
     }

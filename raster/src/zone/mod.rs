@@ -12,7 +12,7 @@ use geo_types::{Coord, Geometry, LineString, MultiPolygon, Point, Polygon};
 
 pub(crate) use self::outline::Outline;
 pub use self::reproject::Reprojection;
-use crate::crs::{is_finite, longitude_near};
+use crate::crs::is_finite;
 use crate::geodesy::Frame;
 use crate::grid::Rect;
 
@@ -29,6 +29,9 @@ pub enum ZoneError {
     /// The geometry is of this type, which holds no pixels.
     #[error("geometry must be a Polygon or a MultiPolygon, not a {0}")]
     NotAnArea(String),
+    /// The geometry is sound, but is of this kind, which is no zone. It is kept for callers that have a use for it.
+    #[error("geometry must be a Polygon or a MultiPolygon, not a {0}")]
+    OtherShape(&'static str, Box<Geometry>),
     /// The geometry could not be parsed, for this reason.
     #[error("geometry is malformed: {0}")]
     Malformed(String),
@@ -99,8 +102,8 @@ impl TryFrom<Geometry> for Zone {
             Geometry::Point(point) => Self::Points(vec![point.0]).checked(),
             Geometry::MultiPoint(points) => Self::Points(points.iter().map(|point| point.0).collect()).checked(),
             Geometry::GeometryCollection(members) => Self::union(members.into_iter().map(Self::try_from)),
-            Geometry::Line(_) | Geometry::LineString(_) | Geometry::MultiLineString(_) => {
-                Err(ZoneError::NotAnArea("LineString".into()))
+            lines @ (Geometry::Line(_) | Geometry::LineString(_) | Geometry::MultiLineString(_)) => {
+                Err(ZoneError::OtherShape("LineString", Box::new(lines)))
             }
         }
     }
@@ -148,7 +151,9 @@ impl Zone {
         match (polygons.is_empty(), points.is_empty()) {
             (_, true) => Self::Area(polygons).checked(),
             (true, false) => Self::Points(points).checked(),
-            (false, false) => Err(ZoneError::NotAnArea("mixture of polygons and points".into())),
+            (false, false) => {
+                Err(ZoneError::OtherShape("mixture of polygons and points", Box::new(MultiPolygon(polygons).into())))
+            }
         }
     }
 
@@ -191,12 +196,7 @@ impl Zone {
                 polygons.iter().flat_map(|part| copies(part, frame)).map(|(_, rect)| rect).collect()
             }
             Self::Points(points) => {
-                let pixel = |point: &Coord| {
-                    let Coord { x, y } = grid.upright(*point);
-                    let x = if frame.wraps() { longitude_near(x, grid.middle().x) } else { x };
-                    let position = Coord { x: grid.x.snapped_position(x), y: grid.y.snapped_position(y) };
-                    Rect::around([position])?.intersection(grid.extent)
-                };
+                let pixel = |point: &Coord| Rect::around([frame.position(*point)])?.intersection(grid.extent);
                 points.iter().filter_map(pixel).collect()
             }
             Self::Everywhere => vec![grid.extent],
