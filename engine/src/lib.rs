@@ -27,5 +27,6 @@ pub use dialect::StandardSql;
 pub use error::{Error, Result};
 pub use functions::{PLANNERS, SCALARS};
 pub use query::{Answer, Options, Query};
+pub use rules::TallyPixels;
 pub use table::{Progress, RasterTable};
 pub use zones::Zones;

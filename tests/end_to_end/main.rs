@@ -5,7 +5,9 @@
 
 mod batch;
 mod contract;
+mod generated;
 mod kit;
+mod library;
 mod lists;
 mod outputs;
 mod properties;

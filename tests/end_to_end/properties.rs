@@ -67,6 +67,7 @@ fn any_aggregate_query() -> impl Strategy<Value = String> {
         "STDDEV(rain)",
         "VAR_POP(height)",
         "MEDIAN(height)",
+        "QUANTILE_CONT(rain, 0.3) FILTER (WHERE class = 1)",
         "MODE(class)",
         "COUNT(DISTINCT region)",
         "MAX(longitude)",
@@ -75,7 +76,10 @@ fn any_aggregate_query() -> impl Strategy<Value = String> {
         "SUM(coverage)",
     ];
     let aggregates = subsequence(aggregates, 1..5);
-    let keys = subsequence(vec!["class", "region", "floor(height / 100)", "floor(rain / 300)"], 0..3);
+    let keys = subsequence(
+        vec!["class", "region", "floor(height / 100)", "floor(rain / 300)", "h3(latitude, longitude, 4)"],
+        0..3,
+    );
     let conditions = subsequence(
         vec![
             "class > 1",
@@ -101,7 +105,7 @@ fn any_aggregate_query() -> impl Strategy<Value = String> {
     )
 }
 
-fn check<S: Strategy>(cases: u32, strategy: S, property: impl AsyncFn(S::Value)) {
+pub fn check<S: Strategy>(cases: u32, strategy: S, property: impl AsyncFn(S::Value)) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let config = Config {
         cases,

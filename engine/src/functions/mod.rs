@@ -16,6 +16,7 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 pub use self::checked::checked;
 pub use self::h3::h3;
+pub(crate) use self::h3::h3_number;
 pub(crate) use self::histogram::HistogramStatistic;
 pub(crate) use self::lookup::Lookup;
 pub(crate) use self::nodata::finite;

@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, Result};
 use datafusion::functions::math::expr_fn::sqrt;
+use datafusion::functions::string::expr_fn::to_hex;
 use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
 use datafusion::logical_expr::utils::conjunction;
@@ -13,7 +14,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, 
 use quadrat_raster::kernel::Operation;
 
 use crate::RasterTable;
-use crate::functions::{HistogramStatistic, pooled_deviations};
+use crate::functions::{HistogramStatistic, h3_number, pooled_deviations};
 use crate::table::{MeasureSpec, PixelColumn, TallySpec};
 
 pub struct Splitter<'a> {
@@ -39,6 +40,9 @@ impl<'a> Splitter<'a> {
     ///
     /// One that reads only small layers is tallied by their codes and evaluated afterwards, on far fewer rows.
     pub fn key(&mut self, expr: Expr) -> Result<Option<Expr>> {
+        if let Some(number) = h3_number(&expr) {
+            return Ok(self.key(number)?.map(to_hex));
+        }
         let is_code = |name: &str| self.table.column(name).is_some_and(|column| self.table.is_small(column));
         let names =
             expr.column_refs().into_iter().map(|column| column.name.clone()).filter(|name| name != PixelColumn::ZONE);

@@ -18,6 +18,7 @@ use super::merge::Splitter;
 use crate::RasterTable;
 use crate::table::{TallyTable, is_self_contained};
 
+/// The analyzer rule that has the scan add up an aggregate over a [`RasterTable`], instead of making pixel rows.
 #[derive(Debug)]
 pub struct TallyPixels;
 

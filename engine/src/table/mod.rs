@@ -8,6 +8,7 @@ mod reader;
 mod rows;
 mod scope;
 mod tally;
+mod view;
 
 use std::collections::HashMap;
 use std::fmt;

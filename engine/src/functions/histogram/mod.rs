@@ -3,11 +3,14 @@
 //! DataFusion has no mode or discrete percentile. Its median and continuous percentile hold every value in memory,
 //! take no counts, and the second rounds its interpolation to a millionth.
 
+mod interpolated;
+mod picked;
+
+use std::fmt::Debug;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array, new_empty_array};
-use datafusion::arrow::compute::{concat, partition, sort_to_indices, take};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -15,6 +18,9 @@ use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
 use datafusion::physical_expr::expressions::Literal;
 use itertools::Itertools;
+
+use self::interpolated::Interpolated;
+use self::picked::Picked;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Statistic {
@@ -138,105 +144,58 @@ impl AggregateUDFImpl for HistogramStatistic {
                 Some(ScalarValue::Float64(Some(fraction @ 0.0..=1.0))) => *fraction,
                 _ => return plan_err!("The fraction of {} must be a number from 0 to 1", self.name()),
             };
-        Ok(Box::new(Histogram {
-            statistic: self.statistic,
-            is_counted: self.is_counted,
-            fraction,
-            is_descending: call.order_bys.first().is_some_and(|order| order.options.descending),
-            values: vec![new_empty_array(call.return_type())],
-            counts: Vec::new(),
-        }))
+        let is_descending = call.order_bys.first().is_some_and(|order| order.options.descending);
+        let counts = self.is_counted.then_some(1 + usize::from(self.takes_fraction()));
+        Ok(if self.picks_a_value() {
+            let fraction = self.takes_fraction().then_some(fraction);
+            Box::new(Accumulating(Picked::new(call.return_type(), fraction, is_descending), counts))
+        } else {
+            Box::new(Accumulating(Interpolated::new(fraction, is_descending), counts))
+        })
     }
 }
 
+/// Fewer values than this are not worth merging with their equals.
+const LEAST_WORTH_MERGING: usize = 1 << 14;
+
+/// Values with their counts, and a statistic of them.
+trait Histogram: Debug + Send + Sync + 'static {
+    fn add(&mut self, values: &ArrayRef, counts: &[i64]) -> Result<()>;
+    fn statistic(&mut self) -> Result<ScalarValue>;
+    fn entries(&mut self) -> Result<(ArrayRef, Vec<i64>)>;
+    fn entry_count(&self) -> usize;
+}
+
+/// A histogram, and which argument holds the counts.
 #[derive(Debug)]
-struct Histogram {
-    statistic: Statistic,
-    is_counted: bool,
-    fraction: f64,
-    is_descending: bool,
-    /// The first array is sorted and distinct. The others wait to be merged into it.
-    values: Vec<ArrayRef>,
-    counts: Vec<i64>,
-}
+struct Accumulating<H>(H, Option<usize>);
 
-impl Histogram {
-    fn add(&mut self, values: &ArrayRef, counts: Option<&ArrayRef>) -> Result<()> {
-        const LEAST_WORTH_MERGING: usize = 1 << 14;
-        match counts {
-            Some(counts) => self.counts.extend(counts.as_primitive::<Int64Type>().values()),
-            None => self.counts.resize(self.counts.len() + values.len(), 1),
-        }
-        self.values.push(Arc::clone(values));
-        if self.counts.len() > LEAST_WORTH_MERGING.max(4 * self.values[0].len()) { self.merge() } else { Ok(()) }
-    }
-
-    fn merge(&mut self) -> Result<()> {
-        let values = concat(&self.values.iter().map(AsRef::as_ref).collect_vec())?;
-        let order = sort_to_indices(&values, None, None)?;
-        let sorted = take(&values, &order, None)?;
-        let count = |run: std::ops::Range<usize>| {
-            (run.start as u32, order.values()[run].iter().map(|&row| self.counts[row as usize]).sum::<i64>())
-        };
-        let runs = partition(&[Arc::clone(&sorted)])?.ranges().into_iter().map(count);
-        let (firsts, counts): (Vec<_>, _) =
-            runs.filter(|&(first, count)| count > 0 && sorted.is_valid(first as usize)).unzip();
-        (self.values, self.counts) = (vec![take(&sorted, &UInt32Array::from(firsts), None)?], counts);
-        Ok(())
-    }
-
-    /// Which distinct value stands at a position in the sorted list of all `total` of them.
-    fn index_at(&self, position: i64, total: i64) -> usize {
-        let mut remaining = if self.is_descending { total - 1 - position } else { position };
-        let passed = self.counts.iter().take_while(|&&count| {
-            remaining -= count;
-            remaining >= 0
-        });
-        passed.count().min(self.counts.len() - 1)
-    }
-}
-
-impl Accumulator for Histogram {
+impl<H: Histogram> Accumulator for Accumulating<H> {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
-        let counts = 1 + usize::from(matches!(self.statistic, Statistic::Continuous | Statistic::Discrete));
-        self.add(&arguments[0], arguments.get(counts).filter(|_| self.is_counted))
+        match self.1 {
+            Some(counts) => self.0.add(&arguments[0], arguments[counts].as_primitive::<Int64Type>().values()),
+            None => self.0.add(&arguments[0], &vec![1; arguments[0].len()]),
+        }
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        self.merge()?;
-        let (values, total) = (&self.values[0], self.counts.iter().sum::<i64>());
-        let index = match self.statistic {
-            _ if total == 0 => return ScalarValue::try_from(values.data_type()),
-            Statistic::Mode if self.is_descending => self.counts.iter().position_max().unwrap_or(0),
-            Statistic::Mode => self.counts.iter().position_min_by_key(|&&count| -count).unwrap_or(0),
-            Statistic::Discrete => {
-                // In doubles 0.07 * 100 is a little over 7, and must not be rounded up to 8.
-                let reached = (self.fraction * total as f64 * (1.0 - 2.0 * f64::EPSILON)).ceil() as i64;
-                self.index_at((reached - 1).max(0), total)
-            }
-            Statistic::Median | Statistic::Continuous => {
-                let position = self.fraction * (total - 1) as f64;
-                let value =
-                    |position: f64| values.as_primitive::<Float64Type>().value(self.index_at(position as i64, total));
-                let (low, high) = (value(position), value(position.ceil()));
-                return Ok((if low == high { low } else { low + (high - low) * position.fract() }).into());
-            }
-        };
-        ScalarValue::try_from_array(values, index)
+        self.0.statistic()
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + 16 * self.counts.len()
+        size_of::<Self>() + 16 * self.0.entry_count()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        self.merge()?;
-        let lists: [ArrayRef; 2] = [Arc::clone(&self.values[0]), Arc::new(Int64Array::from(self.counts.clone()))];
+        let (values, counts) = self.0.entries()?;
+        let lists = [values, Arc::new(Int64Array::from(counts))];
         Ok(lists.map(|list| SingleRowListArrayBuilder::new(list).build_list_scalar()).into())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
         let lists = |index: usize| states[index].as_list::<i32>().iter().flatten();
-        lists(0).zip(lists(1)).try_for_each(|(values, counts)| self.add(&values, Some(&counts)))
+        lists(0)
+            .zip(lists(1))
+            .try_for_each(|(values, counts)| self.0.add(&values, counts.as_primitive::<Int64Type>().values()))
     }
 }

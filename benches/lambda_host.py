@@ -1,24 +1,17 @@
-"""Times the Lambda's `bootstrap` on one event, against a stand-in for Lambda's runtime API on this machine.
-
-    python3 benches/lambda.py BOOTSTRAP ENVIRONMENT.json GEOMETRY.geojson SQL
-
-A cold time runs from starting the process to its first answer, and a warm one from handing over an event to its
-answer. The layers must be local files with absolute paths. Each figure is a median.
-"""
+"""A stand-in for Lambda's runtime API on this machine, which times `bootstrap` on one event."""
 
 import json
 import os
 import queue
-import statistics
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import ClassVar
 
-PROCESSES, WARM_CALLS = 15, 20
+WARM_CALLS = 5
 
 
 class RuntimeApi(BaseHTTPRequestHandler):
@@ -31,6 +24,10 @@ class RuntimeApi(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         pass
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
 
     def do_GET(self) -> None:
         if len(self.handed_out) > WARM_CALLS:
@@ -53,8 +50,9 @@ class RuntimeApi(BaseHTTPRequestHandler):
         self.answers.put((arrived, answer))
 
 
-def run_process(bootstrap: str) -> tuple[float, list[float]]:
-    """The seconds to the first answer, and those of each later one."""
+def run_process(bootstrap: str, event: object) -> tuple[float, float]:
+    """The seconds from starting the process to its first answer, and the least for a later one."""
+    RuntimeApi.event = json.dumps(event).encode()
     with ThreadingHTTPServer(("127.0.0.1", 0), RuntimeApi) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         variables = {
@@ -81,21 +79,4 @@ def run_process(bootstrap: str) -> tuple[float, list[float]]:
     if json.loads(answers[0][1]).get("status") != "success":
         sys.exit(answers[0][1].decode())
     times = [arrived - asked for (arrived, _), asked in zip(answers, [start, *RuntimeApi.handed_out[1:]], strict=True)]
-    return times[0], times[1:]
-
-
-def main() -> None:
-    bootstrap, environment, geometry, sql = sys.argv[1:]
-    zone = json.loads(Path(geometry).read_text())
-    zone = zone.get("features", [zone])[0]
-    layers = json.loads(Path(environment).read_text())
-    RuntimeApi.event = json.dumps(
-        {"query": sql, "geometry": zone.get("geometry", zone), "environment": layers}
-    ).encode()
-    runs = [run_process(bootstrap) for _ in range(PROCESSES)]
-    print(f"cold {1000 * statistics.median(cold for cold, _ in runs):.1f} ms")
-    print(f"warm {1000 * statistics.median(each for _, warm in runs for each in warm):.1f} ms")
-
-
-if __name__ == "__main__":
-    main()
+    return times[0], min(times[1:])
