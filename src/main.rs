@@ -2,6 +2,7 @@
 
 mod batch;
 mod demo;
+mod index;
 mod invoke;
 mod layers;
 mod progress;
@@ -41,6 +42,7 @@ enum Command {
     Invoke(invoke::Arguments),
     Layers(layers::Arguments),
     Serve(Box<serve::Arguments>),
+    Index(index::Arguments),
     Demo(demo::Arguments),
 }
 
@@ -96,6 +98,7 @@ impl Command {
             Self::Invoke(arguments) => arguments.run().await,
             Self::Layers(arguments) => arguments.run().await,
             Self::Serve(arguments) => arguments.run().await,
+            Self::Index(arguments) => arguments.run().await,
             Self::Demo(arguments) => arguments.run(),
         }
     }

@@ -156,6 +156,12 @@ impl Location {
         Self { path, shown: format!("{}/{name}", self.shown.trim_end_matches('/')), ..self.clone() }
     }
 
+    /// A file that a listing of this folder gave. Its name is already as the store spells it.
+    pub fn listed(&self, file: &ObjectMeta) -> Self {
+        let name = file.location.as_ref().strip_prefix(self.path.as_ref()).unwrap_or_default();
+        Self { path: file.location.clone(), ..self.join(name.trim_start_matches('/')) }
+    }
+
     /// The store, and the path in it.
     pub fn object(&self) -> (&Arc<dyn ObjectStore>, &Path) {
         (&self.store, &self.path)

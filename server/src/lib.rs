@@ -6,6 +6,7 @@ mod access;
 mod error;
 mod limits;
 mod png;
+mod points;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use tower_http::compression::CompressionLayer;
 pub use access::Origin;
 use error::HttpError;
 pub use limits::Limits;
+pub use points::Points;
 
 /// How long the requests in flight may take once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -33,6 +35,8 @@ const GRACE: Duration = Duration::from_secs(5);
 pub struct Site {
     /// The raster layers. No request can add to them.
     pub catalog: Arc<Catalog>,
+    /// The point indexes.
+    pub points: Points,
     /// What a query may take.
     pub limits: Limits,
     /// The other web sites that may read replies.
@@ -41,7 +45,9 @@ pub struct Site {
 
 impl Site {
     fn routes(self) -> Router {
-        Router::new().route("/health", get(async || Json(json!({"status": "ok"}))))
+        Router::new()
+            .route("/health", get(async || Json(json!({"status": "ok"}))))
+            .merge(self.points.routes(self.limits))
     }
 }
 

@@ -1,5 +1,7 @@
 //! `quadrat serve`.
 
+mod points;
+
 use std::io::Write;
 use std::num::NonZeroU16;
 use std::time::Duration;
@@ -28,6 +30,8 @@ pub struct Arguments {
     /// Let another web site use this server, or * for any site
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<Origin>,
+    #[command(flatten)]
+    points: points::PointFlags,
     #[command(flatten)]
     limits: QueryLimits,
 }
@@ -63,12 +67,14 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Arguments {
     pub async fn run(self) -> Result<Exit> {
+        // A client that comes while the points are loading waits, and is not refused.
+        let server = Server::bind(&self.host, self.port).await?;
         let site = Site {
             catalog: self.sources.open().await?,
+            points: self.points.open().await?,
             limits: self.limits.into(),
             allowed_origins: self.allow_origin,
         };
-        let server = Server::bind(&self.host, self.port).await?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let stop = async move {
             tokio::select! {

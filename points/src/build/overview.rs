@@ -1,0 +1,96 @@
+//! Totals for the lowest zooms, so that the first sight of a map reads few rows however many there are.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
+use datafusion::arrow::compute::{sort_to_indices, take_record_batch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use h3o::{CellIndex, LatLng, Resolution};
+use itertools::Itertools;
+use quadrat_engine::Result;
+
+use super::prepare::{KEY, keyed};
+use super::staging::Stage;
+use super::writer;
+use crate::Grid;
+use crate::count::{Rows, Totals, cells, pixels};
+use crate::geometry::curve;
+use crate::store::manifest::{Bins, CHUNK_ROWS, Overview, Roles};
+
+/// The coarsest first. The finest bounds the memory that they take: a few million bins.
+const BINS: [Bins; 8] = [
+    Bins::Pixels(Grid::Mercator, 10),
+    Bins::Pixels(Grid::Mercator, 12),
+    Bins::Pixels(Grid::Geographic, 10),
+    Bins::Cells(0),
+    Bins::Cells(1),
+    Bins::Cells(2),
+    Bins::Cells(3),
+    Bins::Cells(4),
+];
+/// An overview is kept only if it has this many times fewer rows than the index.
+const MIN_GAIN: u64 = 4;
+
+#[derive(Default)]
+pub struct Overviews([Totals; BINS.len()]);
+
+impl Overviews {
+    pub fn of(rows: &Rows) -> Self {
+        let on_map =
+            rows.positions.iter().copied().filter(|&row| rows.coordinates(row)[1].abs() <= curve::MAX_LATITUDE);
+        let on_map = rows.at(on_map.collect());
+        Self(BINS.map(|bins| match bins {
+            Bins::Pixels(grid, level) => {
+                pixels::add_up(if grid == Grid::Mercator { &on_map } else { rows }, grid, level, |_| true)
+            }
+            Bins::Cells(resolution) => {
+                cells::add_up(rows, Resolution::try_from(resolution).unwrap_or(Resolution::Zero), |_, _| true)
+            }
+        }))
+    }
+
+    pub fn add(&mut self, other: Self) {
+        for (totals, more) in self.0.iter_mut().zip(other.0) {
+            if totals.append(more) {
+                *totals = std::mem::take(totals).merge();
+            }
+        }
+    }
+
+    pub async fn write(self, index_rows: u64, stage: &Stage) -> Result<Vec<Overview>> {
+        let mut overviews = Vec::new();
+        let roles = Roles { longitude: "longitude".into(), latitude: "latitude".into(), weight: Some("total".into()) };
+        for (number, (bins, totals)) in BINS.into_iter().zip(self.0).enumerate() {
+            let totals = totals.merge();
+            if index_rows > CHUNK_ROWS as u64 && totals.entries().len() as u64 * MIN_GAIN <= index_rows {
+                let points = centres(bins, &totals, &roles)?;
+                let points = RecordBatchStreamAdapter::new(points.schema(), futures::stream::iter([Ok(points)]));
+                let (parts, _) =
+                    writer::write(Box::pin(points), &roles, stage, &number.to_string(), false, |_| ()).await?;
+                overviews.push(Overview { bins, roles: roles.clone(), parts });
+            }
+        }
+        Ok(overviews)
+    }
+}
+
+/// One weighted point at the centre of each bin, in the order of the curve.
+fn centres(bins: Bins, totals: &Totals, roles: &Roles) -> Result<RecordBatch> {
+    let centre = |&(key, _): &(u64, u64)| match bins {
+        Bins::Pixels(grid, level) => grid.degrees(level, curve::position(key).map(|edge| f64::from(edge) + 0.5)).into(),
+        Bins::Cells(_) => {
+            CellIndex::try_from(key).map(LatLng::from).map_or((0.0, 0.0), |point| (point.lng(), point.lat()))
+        }
+    };
+    let (longitudes, latitudes): (Vec<f64>, Vec<f64>) = totals.entries().iter().map(centre).unzip();
+    let weights = Int64Array::from_iter_values(totals.entries().iter().map(|(_, total)| *total as i64));
+    let columns: [ArrayRef; 3] =
+        [Arc::new(Float64Array::from(longitudes)), Arc::new(Float64Array::from(latitudes)), Arc::new(weights)];
+    let points =
+        RecordBatch::try_from_iter([&roles.longitude, &roles.latitude].into_iter().chain(&roles.weight).zip(columns))?;
+    let fields =
+        points.schema_ref().fields().iter().cloned().chain([Arc::new(Field::new(KEY, DataType::UInt64, false))]);
+    let points = keyed(&points, roles, &Arc::new(Schema::new(fields.collect_vec())))?;
+    Ok(take_record_batch(&points, &sort_to_indices(&points[KEY], None, None)?)?)
+}

@@ -1,0 +1,73 @@
+//! Sums by key, kept in a vector.
+
+use futures::{Stream, TryStreamExt};
+use quadrat_engine::Result;
+use quadrat_raster::cpu;
+
+/// Fewer entries than this are not worth merging early.
+const SLACK: usize = 1 << 20;
+
+/// Entries of a key and a total. A key may repeat until they are merged.
+#[derive(Debug, Default)]
+pub struct Totals {
+    entries: Vec<(u64, u64)>,
+    /// How many there were when they were last merged.
+    merged: usize,
+}
+
+impl Totals {
+    #[inline]
+    pub fn add(&mut self, key: u64, weight: u64) {
+        match self.entries.last_mut() {
+            Some((last, total)) if *last == key => *total += weight,
+            _ => self.entries.push((key, weight)),
+        }
+    }
+
+    /// Adds another's entries, and says whether it is time to merge.
+    pub fn append(&mut self, mut other: Self) -> bool {
+        if self.entries.is_empty() {
+            *self = other;
+        } else {
+            self.entries.append(&mut other.entries);
+        }
+        self.entries.len() > 2 * self.merged + SLACK
+    }
+
+    /// Leaves each key once, in order, and none whose total is zero.
+    pub fn merge(mut self) -> Self {
+        // The stable sort makes use of runs that are in order already.
+        self.entries.sort_by_key(|(key, _)| *key);
+        self.entries.dedup_by(|(key, weight), (kept, total)| {
+            *total += if key == kept { *weight } else { 0 };
+            key == kept
+        });
+        self.entries.retain(|(_, total)| *total > 0);
+        self.merged = self.entries.len();
+        self
+    }
+
+    pub fn entries(&self) -> &[(u64, u64)] {
+        &self.entries
+    }
+
+    /// Merges the totals of a scan, and stops it once they have more than `limit` keys.
+    pub async fn gather(
+        mut parts: impl Stream<Item = Result<Vec<Self>>> + Unpin,
+        limit: usize,
+    ) -> Result<Option<Self>> {
+        /// Merging this few takes less time than waking a worker.
+        const FEW: usize = 1 << 12;
+        let mut all = Self::default();
+        while let Some(parts) = parts.try_next().await? {
+            if parts.into_iter().fold(false, |_, part| all.append(part)) {
+                all = cpu::spawn(|| all.merge()).await;
+                if all.merged > limit {
+                    return Ok(None);
+                }
+            }
+        }
+        let all = if all.entries.len() <= FEW { all.merge() } else { cpu::spawn(|| all.merge()).await };
+        Ok((all.merged <= limit).then_some(all))
+    }
+}

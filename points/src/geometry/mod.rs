@@ -1,0 +1,10 @@
+//! Where points, tiles and H3 cells are.
+
+pub mod cell;
+pub mod curve;
+mod outline;
+mod tile;
+
+pub use self::curve::MAX_LATITUDE;
+pub use self::outline::{Ring, outline};
+pub use self::tile::{Area, Grid, MAX_ZOOM, Tile};

@@ -1,0 +1,46 @@
+//! Threads for DataFusion's plans, and for reads that block.
+//!
+//! A plan computes on the runtime that polls it. It gets one of its own, at a lower priority, so that neither the
+//! network nor a tile waits for a long query.
+
+use std::panic::resume_unwind;
+use std::sync::LazyLock;
+
+use datafusion::common::runtime::SpawnedTask;
+use quadrat_engine::runtime::WORKER_STACK_BYTES;
+use quadrat_engine::{Error, Result};
+use quadrat_raster::cpu;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinError;
+
+static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(cpu::threads()).thread_stack_size(WORKER_STACK_BYTES).enable_all();
+    // Only Linux gives each thread a priority of its own.
+    if cfg!(target_os = "linux") {
+        builder.on_thread_start(|| _ = rustix::process::nice(10));
+    }
+    builder.build()
+});
+
+/// Runs a task that executes plans. Dropping the future stops it.
+pub async fn spawn<T: Send + 'static>(task: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    let runtime = RUNTIME.as_ref().map_err(|error| Error::Other(format!("cannot start threads: {error}")))?;
+    let running = {
+        let _inside = runtime.enter();
+        SpawnedTask::spawn(task)
+    };
+    finished(running.await)
+}
+
+/// Starts work that waits for a disk or the network, on a thread of its own.
+pub fn block<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> impl Future<Output = Result<T>> {
+    let running = SpawnedTask::spawn_blocking(work);
+    async { finished(running.await) }
+}
+
+fn finished<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
+    outcome.map_err(|error| {
+        error.try_into_panic().map_or_else(|error| Error::Other(error.to_string()), |panic| resume_unwind(panic))
+    })?
+}

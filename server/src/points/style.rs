@@ -1,0 +1,149 @@
+//! From totals to colours.
+
+use quadrat_points::Pixel;
+
+pub type Colour = [u8; 4];
+
+/// The line around a bin.
+pub const OUTLINE: Colour = [0x7b, 0x7b, 0x7b, 0xff];
+
+/// The total at which the `poc` style is brightest.
+pub const USUAL_MAX: f64 = 30_000.0;
+
+/// One of GBIF's palettes. Its bounds are inclusive, and the last colour takes the rest.
+#[derive(Debug)]
+pub struct Ramp {
+    name: &'static str,
+    bounds: &'static [u64],
+    colours: &'static [u32],
+    /// What may follow the name.
+    forms: &'static [&'static str],
+}
+
+const DECADES: [u64; 5] = [10, 100, 1_000, 10_000, 100_000];
+const EVERY_FORM: &[&str] = &[".point", ".poly", "-noborder.poly"];
+const RAMPS: [Ramp; 7] = [
+    Ramp {
+        name: "classic",
+        bounds: &DECADES,
+        colours: &[0xFFFF00, 0xFFCC00, 0xFF9900, 0xFF6600, 0xD60A00, 0xC2002D],
+        forms: EVERY_FORM,
+    },
+    Ramp {
+        name: "purpleYellow",
+        bounds: &[5, 10, 50, 100, 500, 1_000, 5_000, 10_000],
+        colours: &[0x5E0063, 0x851362, 0xA42E61, 0xBE4C60, 0xD26B63, 0xE28B6B, 0xEEAB79, 0xF7CB8E, 0xFFEBAA],
+        forms: EVERY_FORM,
+    },
+    Ramp {
+        name: "green",
+        bounds: &[5, 10, 50, 100, 500, 1_000, 5_000, 10_000, 100_000],
+        colours: &[0x4D7C40, 0x608A50, 0x70955E, 0x85A36F, 0x95AD7C, 0xAABA8D, 0xBAC599, 0xCCD0A8, 0xDFDCB7, 0xEFE6C4],
+        forms: EVERY_FORM,
+    },
+    Ramp {
+        name: "green2",
+        bounds: &DECADES,
+        colours: &[0xEDF8E9, 0xBAE4B3, 0x74C476, 0x31A354, 0x006D2C],
+        forms: &[".poly", "-noborder.poly"],
+    },
+    Ramp {
+        name: "iNaturalist",
+        bounds: &DECADES,
+        colours: &[0xF7005A, 0xD50067, 0xB5006C, 0x94006A, 0x72005F, 0x52034E],
+        forms: &[".poly", "-noborder.poly"],
+    },
+    Ramp {
+        name: "fire",
+        bounds: &DECADES,
+        colours: &[0x5E0700, 0xEF4712, 0xDC6902, 0xF09C00, 0xF2F7F0],
+        forms: &[".point"],
+    },
+    Ramp {
+        name: "glacier",
+        bounds: &DECADES,
+        colours: &[0x045A8D, 0x2B8CBE, 0x74A9CF, 0xBDC9E1, 0xF1EEF6],
+        forms: &[".point"],
+    },
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Style {
+    /// From clear red to solid white at this total.
+    Glow(f64),
+    Points(&'static Ramp),
+    Bins {
+        ramp: &'static Ramp,
+        has_outline: bool,
+    },
+}
+
+impl Style {
+    pub const CLASSIC: Self = Self::Points(&RAMPS[0]);
+
+    /// One of GBIF's styles.
+    pub fn named(name: &str) -> Option<Self> {
+        RAMPS.iter().find_map(|ramp| match name.strip_prefix(ramp.name).filter(|form| ramp.forms.contains(form))? {
+            ".point" => Some(Self::Points(ramp)),
+            form => Some(Self::Bins { ramp, has_outline: form == ".poly" && ramp.name != "iNaturalist" }),
+        })
+    }
+
+    pub fn names() -> impl Iterator<Item = String> {
+        RAMPS.iter().flat_map(|ramp| ramp.forms.iter().map(|form| format!("{}{form}", ramp.name)))
+    }
+
+    pub fn colour(self, total: u64) -> Colour {
+        match self {
+            Self::Glow(max) => {
+                let level = |root: f64| (255.0 * (total as f64 / max).min(1.0).powf(root.recip())).round() as u8;
+                [255, level(10.0), level(10.0), level(7.0)]
+            }
+            Self::Points(ramp) | Self::Bins { ramp, .. } => {
+                let step = ramp.bounds.partition_point(|bound| *bound < total).min(ramp.colours.len() - 1);
+                (ramp.colours[step] << 8 | 0xff).to_be_bytes()
+            }
+        }
+    }
+
+    /// The colours of a tile that is `size_px` wide, as an image that is `side_px` wide.
+    pub fn paint(self, pixels: &mut [Pixel], size_px: u32, side_px: u32) -> Canvas {
+        // Where pixels fall together, the busiest shows.
+        if side_px < size_px {
+            pixels.sort_unstable_by_key(|pixel| pixel.total);
+        }
+        let (mut canvas, mut known) = (Canvas::new(side_px), [None; 1 << 10]);
+        let (scale, dot) =
+            (|at: i32| i64::from(at) * i64::from(side_px) / i64::from(size_px), i64::from((side_px / size_px).max(1)));
+        for pixel in pixels {
+            let colour = || self.colour(pixel.total);
+            let colour =
+                known.get_mut(pixel.total as usize).map_or_else(colour, |known| *known.get_or_insert_with(colour));
+            let (x, y) = (scale(pixel.x), scale(pixel.y));
+            (y..y + dot).for_each(|row| canvas.fill(row, x..x + dot, colour));
+        }
+        canvas
+    }
+}
+
+/// A square of four bytes to a pixel, row by row. It starts as zeros.
+pub struct Canvas {
+    pub bytes: Vec<u8>,
+    pub side_px: u32,
+}
+
+impl Canvas {
+    pub fn new(side_px: u32) -> Self {
+        Self { bytes: vec![0; 4 * (side_px as usize).pow(2)], side_px }
+    }
+
+    /// Sets those of some pixels of a row that are on the canvas.
+    #[inline]
+    pub fn fill(&mut self, row: i64, columns: std::ops::Range<i64>, value: [u8; 4]) {
+        let side = i64::from(self.side_px);
+        if (0..side).contains(&row) && !columns.is_empty() {
+            let [start, end] = [columns.start, columns.end].map(|column| (row * side + column.clamp(0, side)) as usize);
+            self.bytes.as_chunks_mut().0[start..end].fill(value);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! TileJSON 3.0.0, with the total and the columns.
+
+use axum::extract::Path;
+use axum::http::{HeaderMap, Uri, header};
+use axum::response::Response;
+use quadrat_points::{Filter, MAX_LATITUDE, MAX_ZOOM};
+use serde_json::json;
+
+use super::reply::{JSON, Reply};
+use super::request::Parameters;
+use super::tiles::{Settings, Template};
+use super::{Shared, mvt};
+use crate::error::HttpError;
+
+pub async fn describe(
+    maps: Shared,
+    Path(file): Path<String>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, HttpError> {
+    let Some(name) = file.strip_suffix(".json").map(String::from) else {
+        maps.index(&file)?;
+        return Err(HttpError::not_found(format!("The TileJSON of {file} is at /points/{file}.json")));
+    };
+    let (index, sql) = (maps.index(&name)?, maps.sql.clone());
+    let (Settings { size_px, template, filters, .. }, build) = (Settings::of(&uri)?, index.clone());
+    let (path, fields) = match template {
+        Template::Png => ("{z}/{x}/{y}.png", json!({"total": "Number"})),
+        Template::Mvt => ("{z}/{x}/{y}.mvt", json!({"total": "Number"})),
+        Template::Cells => ("h3/{z}/{x}/{y}.mvt", json!({"h3": "String", "total": "Number"})),
+    };
+    let origin = origin(&uri, &headers);
+    let tiles = format!("{origin}/points/{name}/{path}{}", copied_query(&uri));
+    let make = async move {
+        let summary = index.summary(Filter::new(&index, &filters, &sql)?).await?;
+        let [west, south, east, north] = summary.bounds.unwrap_or([-180.0, -90.0, 180.0, 90.0]);
+        let [south, north] = [south, north].map(|latitude| latitude.clamp(-MAX_LATITUDE, MAX_LATITUDE));
+        let is_gbifs = index.columns().iter().any(|column| ["gbifid", "datasetkey"].contains(&column.name.as_str()));
+        let mut document = json!({
+            "tilejson": "3.0.0",
+            "name": name,
+            "scheme": "xyz",
+            "tiles": [tiles],
+            "bounds": [west, south, east, north],
+            "minzoom": 0,
+            "maxzoom": MAX_ZOOM,
+            "vector_layers": [{"id": mvt::LAYER, "fields": fields, "minzoom": 0, "maxzoom": MAX_ZOOM}],
+            "attribution": if is_gbifs { "GBIF.org" } else { &name },
+            "total": summary.total,
+            "columns": index.columns(),
+        });
+        if template == Template::Png {
+            document["tileSize"] = size_px.into();
+        }
+        Ok(Reply::new(JSON, document.to_string().into()))
+    };
+    maps.replies.answer(&build, format!("{origin}{uri}"), &headers, make).await
+}
+
+/// This server as the client named it. A proxy that ends TLS says so in a header.
+fn origin(uri: &Uri, headers: &HeaderMap) -> String {
+    let host = headers
+        .get(header::HOST)
+        .and_then(|host| host.to_str().ok()?.parse().ok())
+        .or_else(|| uri.authority().cloned());
+    let scheme =
+        if headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https") { "https" } else { "http" };
+    host.map_or(String::new(), |host| format!("{scheme}://{host}"))
+}
+
+/// Every parameter but `format`, as the client spelt it. Braces are escaped, since a template gives them a meaning.
+fn copied_query(uri: &Uri) -> String {
+    let pairs = uri.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()).zip(Parameters::of(uri).0);
+    let kept: Vec<_> = pairs.filter(|(_, (name, _))| name != "format").map(|(pair, _)| pair).collect();
+    if kept.is_empty() { String::new() } else { format!("?{}", kept.join("&").replace('{', "%7B").replace('}', "%7D")) }
+}

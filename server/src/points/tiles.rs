@@ -1,0 +1,147 @@
+//! Pixel tiles and H3 tiles.
+
+use axum::extract::Path;
+use axum::http::{HeaderMap, Uri};
+use axum::response::Response;
+use quadrat_engine::{Error, Result, text};
+use quadrat_points::{CellIndex, Filter, Grid, Membership, Resolution, outline};
+
+use super::reply::{JSON, MVT, PNG, Reply};
+use super::request::{self, Parameters};
+use super::style::{Canvas, Style, USUAL_MAX};
+use super::{Shared, mvt};
+use crate::error::HttpError;
+use crate::png;
+
+const BYTES: &str = "application/octet-stream";
+/// A polygon is cut this far outside its tile, in tile widths, so that the cut is never drawn.
+const BUFFER: f64 = 1.0 / 16.0;
+
+#[derive(Clone, Copy)]
+enum PixelFormat {
+    Counts,
+    Rgba,
+    Png,
+    Mvt,
+}
+
+/// The tiles that TileJSON can point at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Template {
+    Png,
+    Mvt,
+    Cells,
+}
+
+/// A request's reserved parameters, and the filters that are left. Each route checks them all.
+pub struct Settings {
+    pub size_px: u32,
+    resolution: Option<Resolution>,
+    style: Style,
+    pub template: Template,
+    pub filters: Vec<(String, String)>,
+}
+
+impl Settings {
+    pub fn of(uri: &Uri) -> Result<Self> {
+        let mut parameters = Parameters::of(uri);
+        let max = |text: String| {
+            let max = text.parse().ok().filter(|max: &f64| max.is_finite() && *max > 0.0);
+            max.ok_or_else(|| Error::Request(format!("max is a number above 0, not \"{text}\"")))
+        };
+        let max = parameters.take("max")?.map_or(Ok(USUAL_MAX), max)?;
+        let style = match parameters.take("style")?.as_deref() {
+            None | Some("poc") => Style::Glow(max),
+            Some(name) => Style::named(name).ok_or_else(|| {
+                Error::Request(format!("There is no style {name}{}", text::suggestion(name, Style::names())))
+            })?,
+        };
+        let templates = [("png", Template::Png), ("mvt", Template::Mvt), ("h3", Template::Cells)];
+        Ok(Self {
+            size_px: parameters.take_choice("size", &[("256", 256), ("512", 512), ("1024", 1024)])?.unwrap_or(512),
+            resolution: parameters.take_number("res", 0..=15u8)?.and_then(|number| number.try_into().ok()),
+            template: parameters.take_choice("format", &templates)?.unwrap_or(Template::Mvt),
+            style,
+            filters: parameters.0,
+        })
+    }
+}
+
+pub async fn pixels(
+    maps: Shared,
+    Path([name, z, x, file]): Path<[String; 4]>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, HttpError> {
+    let (index, sql) = (maps.index(&name)?, maps.sql.clone());
+    let formats = [
+        (".counts", PixelFormat::Counts),
+        (".rgba", PixelFormat::Rgba),
+        (".png", PixelFormat::Png),
+        (".mvt", PixelFormat::Mvt),
+    ];
+    let (tile, format) = request::tile(Grid::Mercator, [&z, &x, &file], &formats)?;
+    let (Settings { size_px, style, filters, .. }, build) = (Settings::of(&uri)?, index.clone());
+    let make = async move {
+        let mut pixels = index.pixels(tile, size_px, 0, Filter::new(&index, &filters, &sql)?).await?;
+        Ok(match format {
+            PixelFormat::Counts => {
+                let mut canvas = Canvas::new(size_px);
+                for pixel in pixels {
+                    let (x, count) = (i64::from(pixel.x), u32::try_from(pixel.total).unwrap_or(u32::MAX));
+                    canvas.fill(pixel.y.into(), x..x + 1, count.to_le_bytes());
+                }
+                Reply::new(BYTES, canvas.bytes)
+            }
+            PixelFormat::Rgba => Reply::new(BYTES, style.paint(&mut pixels, size_px, size_px).bytes),
+            PixelFormat::Png => {
+                Reply::new(PNG, png::encode(&style.paint(&mut pixels, size_px, size_px).bytes, size_px)?)
+            }
+            PixelFormat::Mvt => Reply::new(MVT, mvt::of_pixels(&pixels, size_px)),
+        })
+    };
+    maps.replies.answer(&build, uri, &headers, make).await
+}
+
+pub async fn cells(
+    maps: Shared,
+    Path([name, z, x, file]): Path<[String; 4]>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, HttpError> {
+    let (index, sql) = (maps.index(&name)?, maps.sql.clone());
+    let formats = [(".json", Membership::Centre), (".mvt", Membership::Touch)];
+    let (tile, membership) = request::tile(Grid::Mercator, [&z, &x, &file], &formats)?;
+    let (Settings { resolution, filters, .. }, build) = (Settings::of(&uri)?, index.clone());
+    // By default a cell's edge is 3 to 7 pixels.
+    let resolution =
+        resolution.or_else(|| ((5 * tile.zoom() as u8 + 12) / 7).try_into().ok()).unwrap_or(Resolution::Fifteen);
+    let make = async move {
+        let cells = index.cells(tile, resolution, membership, Filter::new(&index, &filters, &sql)?).await?;
+        if membership == Membership::Centre {
+            return Ok(Reply::new(JSON, to_json(resolution, &cells)));
+        }
+        let mut layer = mvt::Layer::default();
+        for (cell, total) in cells {
+            layer.add_polygon(&outline(cell, tile, BUFFER), total, Some(cell));
+        }
+        Ok(Reply::new(MVT, layer.finish(mvt::EXTENT)))
+    };
+    maps.replies.answer(&build, uri, &headers, make).await
+}
+
+/// Written by hand, since formatting would take longer than counting did.
+fn to_json(resolution: Resolution, cells: &[(CellIndex, u64)]) -> Vec<u8> {
+    let mut text = format!("{{\"res\":{resolution},\"cells\":[").into_bytes();
+    text.reserve(40 * cells.len());
+    for &(cell, total) in cells {
+        text.extend(b"{\"h3\":\"");
+        text.extend((0..15).rev().map(|digit| b"0123456789abcdef"[(u64::from(cell) >> (4 * digit) & 15) as usize]));
+        text.extend(b"\",\"total\":");
+        text.extend(itoa::Buffer::new().format(total).as_bytes());
+        text.extend(b"},");
+    }
+    text.pop_if(|last| *last == b',');
+    text.extend(b"]}");
+    text
+}
