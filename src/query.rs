@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use quadrat_engine::output::{Destination, Format, OutputFile};
 use quadrat_engine::zones::VectorFile;
@@ -34,6 +35,9 @@ pub struct Arguments {
     /// Print the plan instead of running it
     #[arg(long)]
     explain: bool,
+    /// Sorts and groups spill to disk beyond this, and a median that needs more is refused
+    #[arg(long, value_name = "SIZE", default_value = "4GiB")]
+    memory: ByteSize,
     #[command(flatten)]
     place: Place,
 }
@@ -81,9 +85,13 @@ impl Arguments {
     pub async fn run(self) -> Result<Exit> {
         let format = self.format()?;
         let (catalog, zones) = (self.sources.open().await?, self.place.zones().await?);
-        let query =
-            Query::plan(&self.sql, &catalog, zones, Options { progress: progress::bar(), ..Options::default() })
-                .await?;
+        let query = Query::plan(
+            &self.sql,
+            &catalog,
+            zones,
+            Options { progress: progress::bar(), memory_bytes: Some(self.memory.as_u64() as usize), plain: false },
+        )
+        .await?;
         if self.explain {
             std::io::stdout().write_all(query.explain().as_bytes())?;
             return Ok(Exit::Done);

@@ -9,14 +9,11 @@ use quadrat_raster::features::position_of;
 use crate::error::refuse;
 use crate::{Error, Result, text};
 
-const POINT_NAMES: [[&str; 2]; 6] = [
-    ["decimallongitude", "decimallatitude"],
-    ["longitude", "latitude"],
-    ["lon", "lat"],
-    ["lng", "lat"],
-    ["long", "lat"],
-    ["x", "y"],
-];
+/// The usual names of the longitude and of the latitude, the surest first.
+const AXIS_NAMES: [&[&str]; 2] =
+    [&["decimallongitude", "longitude", "lon", "lng", "long", "x"], &["decimallatitude", "latitude", "lat", "y"]];
+/// A row that is read after the file's own. A quote that is never closed swallows it, and so gives itself away.
+const END: &str = "\n\0";
 /// A title and notes may stand above the header.
 const MAX_HEADER_LINE: usize = 20;
 
@@ -51,11 +48,15 @@ impl<T> Header<T> {
     /// The rows of the file that are below it and not blank, untrimmed. One with too many cells is an error.
     pub fn rows<R: Read>(&self, file: R) -> impl Iterator<Item = Result<StringRecord>> + use<R, T> {
         let width = self.names.len();
-        records(file, self.delimiter).skip(self.records_above + 1).map(move |row| {
+        let rows = records(file.chain(END.as_bytes()), self.delimiter).skip(self.records_above + 1);
+        rows.filter_ok(|row| row.as_slice() != &END[1..]).map(move |row| {
             let row = row.map_err(|error| match error.kind() {
                 csv::ErrorKind::Utf8 { pos: Some(at), .. } => text::not_utf8(at.line() as usize),
                 _ => Error::Request(error.to_string()),
             })?;
+            if row.as_slice().ends_with(END) {
+                refuse!("line {} opens a quote that is never closed", line_of(&row));
+            }
             if row.len() > width && row.iter().skip(width).any(|cell| !cell.trim().is_empty()) {
                 let (line, cells) = (line_of(&row), row.len());
                 refuse!(
@@ -80,10 +81,13 @@ fn records<R: Read>(file: R, delimiter: u8) -> impl Iterator<Item = csv::Result<
 
 /// The positions of the longitude and the latitude, if they have usual names.
 pub fn point_columns<S: AsRef<str>>(names: &[S]) -> Option<[usize; 2]> {
-    POINT_NAMES.iter().find_map(|[x, y]| Some([position_of(x, names)?, position_of(y, names)?]))
+    // A unit may follow, as in `Latitude (deg)`.
+    let bare = names.iter().map(|name| name.as_ref().split(['(', '[']).next().unwrap_or_default()).collect_vec();
+    let [x, y] = AXIS_NAMES.map(|usual| usual.iter().find_map(|name| position_of(name, &bare)));
+    Some([x?, y?])
 }
 
 /// A number that has no thousands, such as a coordinate, so that its comma can only be a decimal one.
 pub fn decimal(text: &str) -> Option<f64> {
-    text.parse().or_else(|_| text.replace(',', ".").parse()).ok()
+    text.parse().or_else(|_| text.replace(',', ".").replace('\u{2212}', "-").parse()).ok()
 }

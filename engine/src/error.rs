@@ -65,6 +65,9 @@ impl From<DataFusionError> for Error {
             root @ (DataFusionError::Plan(_) | DataFusionError::NotImplemented(_)) => {
                 Self::Request(root.message().into())
             }
+            DataFusionError::ResourcesExhausted(_) => {
+                Self::Request("The query needs more than its limit of memory; narrow it, or raise the limit".into())
+            }
             root => Self::Other(root.message().into()),
         }
     }

@@ -16,7 +16,7 @@ use quadrat_raster::crs::{Crs, CrsError};
 use quadrat_raster::dataset::{Band, Dataset, PIXEL_COORDINATES, RasterFormats};
 use quadrat_raster::grid::MAX_INDEX;
 use quadrat_raster::image::{Image, Layout, Pixels, array_of};
-use quadrat_raster::store::Stored;
+use quadrat_raster::store::{Stored, without_secrets};
 
 use crate::Gdal;
 use crate::crs::crs_of;
@@ -36,7 +36,10 @@ impl RasterFormats for Gdal {
         if file.raster_count() == 0 {
             let entries = file.metadata_domain("SUBDATASETS").unwrap_or_default();
             let mut names = entries.iter().filter_map(|entry| Some(entry.split_once("_NAME=")?.1));
-            return Err(ReadError::Unsupported(format!("it holds several rasters; name one of {}", names.join(", "))));
+            return Err(ReadError::Unsupported(format!(
+                "it holds several rasters; name one of {}",
+                without_secrets(&names.join(", "))
+            )));
         }
         let band = |(number, band): (usize, Result<RasterBand, GdalError>)| {
             let band = band.map_err(damaged)?;
@@ -64,7 +67,7 @@ impl RasterFormats for Gdal {
         let path = format!("/vsimem/keys{}.tif", OPENED.fetch_add(1, Ordering::Relaxed));
         // The bytes are only lent: given them, GDAL would free them with another allocator than ours.
         let _lent = gdal::vsi::create_mem_file_from_ref(&path, &mut file).map_err(|error| CrsError(reason(&error)))?;
-        let crs = library::open(&path, &path, GdalOpenFlags::GDAL_OF_RASTER)
+        let crs = library::open(&path, GdalOpenFlags::GDAL_OF_RASTER)
             .map(|file| file.spatial_ref().ok().as_ref().and_then(crs_of));
 
         crs.map_err(|error| CrsError(format!("its CRS cannot be read: {error}")))
@@ -117,7 +120,7 @@ struct Handles {
 
 impl Handles {
     fn open(address: &str) -> Result<gdal::Dataset, ReadError> {
-        library::open(address, &library::path_of(address), GdalOpenFlags::GDAL_OF_RASTER)
+        library::open(&library::path_of(address), GdalOpenFlags::GDAL_OF_RASTER)
     }
 
     fn with<T>(&self, call: impl FnOnce(&gdal::Dataset) -> Result<T, GdalError>) -> Result<T, ReadError> {

@@ -6,6 +6,7 @@ use gdal::{Dataset, GdalOpenFlags};
 use itertools::Itertools;
 use quadrat_raster::ReadError;
 use quadrat_raster::features::{FeatureFormats, Features, Property, position_of};
+use quadrat_raster::store::without_secrets;
 use quadrat_raster::zone::{Zone, ZoneError};
 
 use crate::Gdal;
@@ -62,7 +63,7 @@ impl FeatureFormats for Gdal {
 }
 
 fn open(address: &str) -> Result<Dataset, ReadError> {
-    library::open(address, &inside_archive(library::path_of(address)), GdalOpenFlags::GDAL_OF_VECTOR)
+    library::open(&inside_archive(library::path_of(address)), GdalOpenFlags::GDAL_OF_VECTOR)
 }
 
 fn with_geometries(file: &Dataset) -> Vec<Layer<'_>> {
@@ -75,7 +76,7 @@ fn field_names(layer: &Layer) -> Vec<String> {
 
 /// The path of what a zip holds, which people often put in a folder of its own.
 fn inside_archive(path: String) -> String {
-    if !path.to_lowercase().ends_with(".zip") {
+    if !without_secrets(&path).to_lowercase().ends_with(".zip") {
         return path;
     }
     library::start();

@@ -1,7 +1,8 @@
 //! A raster file that a user brings: any format, any CRS, several bands.
 
-use std::path::Path;
 use std::sync::Arc;
+
+use futures::future::{try_join, try_join_all};
 
 use crate::ReadError;
 use crate::crs::{Crs, CrsError, Projector};
@@ -37,6 +38,8 @@ pub struct Dataset {
     pub grid: Grid,
     /// Its CRS, if it declares one.
     pub crs: Option<Crs>,
+    /// Whether it says where it is. Otherwise its coordinates only count pixels.
+    pub is_placed: bool,
     /// At least one band.
     pub bands: Vec<Band>,
 }
@@ -65,7 +68,7 @@ impl Dataset {
         let layout = bands.first().ok_or_else(|| ReadError::Unsupported("it has no bands".into()))?.image.layout();
         let grid = Grid::from_geotransform(geotransform, layout.width, layout.height)
             .ok_or_else(|| ReadError::damaged("its geotransform gives pixels no area"))?;
-        Ok(Self { grid, crs, bands })
+        Ok(Self { grid, is_placed: crs.is_some() || geotransform != PIXEL_COORDINATES, crs, bands })
     }
 
     /// Opens a file, on the block path if it is a GeoTIFF that the path handles.
@@ -77,14 +80,14 @@ impl Dataset {
             let tiff = Tiff::open(Location::parse(address)?).await?;
             Ok((tiff.bands().await?, tiff))
         };
-        let (bands, tiff) = match opened.await {
+        let ((bands, tiff), has_sidecar) = match try_join(opened, has_sidecar(address)).await {
             Ok(opened) => opened,
             Err(ReadError::Unsupported(_)) => return formats.open_raster(address),
             // GDAL also opens folders, and names such as `NETCDF:file.nc:rain`.
             Err(ReadError::Missing) if !address.contains("://") => return formats.open_raster(address),
             Err(error) => return Err(error),
         };
-        if has_sidecar(address) {
+        if has_sidecar || !tiff.is_self_describing() {
             let mut dataset = formats.open_raster(address)?;
             dataset.bands.iter_mut().zip(bands).for_each(|(described, own)| described.image = own.image);
             return Ok(dataset);
@@ -99,8 +102,11 @@ impl Dataset {
 }
 
 /// Whether a file beside this one may override its place, nodata or mask.
-fn has_sidecar(address: &str) -> bool {
-    let appended = [".aux.xml", ".msk"].map(|suffix| format!("{address}{suffix}").into());
-    let replaced = ["tfw", "TFW", "tifw", "wld", "tab"].map(|extension| Path::new(address).with_extension(extension));
-    appended.iter().chain(&replaced).any(|path| path.exists())
+async fn has_sidecar(address: &str) -> Result<bool, ReadError> {
+    let exists = async |suffix| match Location::parse(&format!("{address}{suffix}"))? {
+        // A signature is for one file.
+        sidecar if sidecar.is_signed => Ok(false),
+        sidecar => sidecar.exists().await,
+    };
+    Ok(try_join_all([".aux.xml", ".msk"].map(exists)).await?.contains(&true))
 }

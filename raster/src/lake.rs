@@ -20,6 +20,8 @@ use crate::{ReadError, TileError, cpu};
 /// What a layer's address holds in place of each tile's name.
 pub const TILE_ID: &str = "{tile_id}";
 const HEADERS_AT_ONCE: usize = 64;
+/// One page of S3's.
+const FILES_PER_LISTING: usize = 1000;
 
 /// Tiles of `degrees` and of `pixels` a side, from 0°, 0°. It is written `10/40000`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,18 +167,33 @@ impl TileSet {
         Ok(image)
     }
 
+    /// Tells a layer that has no tiles here from one whose address is mistyped.
     async fn check_folder(&self, layer: &str) -> Result<(), TileError> {
         let before = self.address.split(TILE_ID).next().unwrap_or_default();
-        let folder = before.rfind('/').map_or(".", |end| &before[..=end]);
-        let cause = match async { Location::parse(folder)?.is_folder().await }.await {
-            Ok(Some(true)) => return Ok(()),
-            Ok(None) => {
-                tracing::warn!("layer {layer} has no tile here; check its address if it should");
-                return Ok(());
-            }
-            Ok(Some(false)) => ReadError::Missing,
-            Err(error) => error,
+        let (folder, name) = before.rfind('/').map_or((".", &self.address[..]), |end| self.address.split_at(end + 1));
+        let error =
+            |cause| TileError { layer: layer.into(), tile: format!("the folder {}", without_secrets(folder)), cause };
+        let files = async { Location::parse(folder)?.first_files(FILES_PER_LISTING).await }.await.map_err(error)?;
+        let Some(files) = files else {
+            tracing::warn!("layer {layer} has no tile here; check its address if it should");
+            return Ok(());
         };
-        Err(TileError { layer: layer.into(), tile: format!("the folder {}", without_secrets(folder)), cause })
+        let wanted = pattern(&name.replace(TILE_ID, &self.tile_id((0, 0))));
+        let is_tile = |file: &&String| ["00N_000E", "000E_00N"].iter().any(|id| pattern(file).contains(id));
+        match files.iter().find(is_tile).and_then(|file| file.rsplit('/').next()) {
+            Some(other)
+                if files.len() < FILES_PER_LISTING && !files.iter().any(|file| pattern(file).ends_with(&wanted)) =>
+            {
+                Err(error(ReadError::Store(format!(
+                    "it holds tiles such as {other:?}, but none is named like {name:?}"
+                ))))
+            }
+            _ => Ok(()),
+        }
     }
+}
+
+/// A name with whatever differs between tiles made the same.
+fn pattern(name: &str) -> String {
+    name.replace(|letter: char| letter.is_ascii_digit(), "0").replace('S', "N").replace('W', "E")
 }

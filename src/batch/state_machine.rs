@@ -19,7 +19,9 @@ use crate::{Exit, progress};
 const POLL_TIME: Duration = Duration::from_secs(2);
 
 pub async fn run(arn: &str, arguments: &Arguments, environment: &Environment, zones: &Zones) -> Result<Exit> {
-    let (client, out) = (Client::new(&aws_config::load_from_env().await), Folder::open(&arguments.out)?);
+    let config =
+        aws_config::from_env().region(arn.split(':').nth(3).map(|region| aws_config::Region::new(region.to_owned())));
+    let (client, out) = (Client::new(&config.load().await), Folder::open(&arguments.out)?);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let name = format!("batch-{}-{:016x}", now.as_secs(), RandomState::new().hash_one(now));
     let bucket = bucket(&client, arn).await?;

@@ -5,6 +5,7 @@
 
 mod batch;
 mod contract;
+mod faults;
 mod generated;
 mod kit;
 mod library;

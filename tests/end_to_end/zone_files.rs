@@ -104,3 +104,41 @@ fn a_file_that_is_cut_short_or_empty_is_refused() {
     site.json("none.geojson", &collection([(json!({}), Value::Null)]));
     site.query("--raster v=v.tif --geometry none.geojson", "SELECT SUM(v) FROM v").fails(2, "missing or empty");
 }
+
+#[test]
+fn csv_that_would_lose_or_invent_a_feature_is_refused() {
+    let (site, square) = (plots(), "POLYGON ((0 0,1 0,1 1,0 1,0 0))");
+    let cases = [
+        ("Name,lon,lat,note\na,1,1,\"6 inch\nb,2,2,\n".into(), 2, "line 2 opens a quote"),
+        ("Name,lon,lat\na,0.5,1.5\nb,1,1\nTotal,1.5,2.5\n".into(), 2, "adds up the others"),
+        ("Name,lon,lat,lat\na,1,1,2\n".into(), 2, "two columns named lat"),
+        (format!("Name;WKT\na;{square},{square}\n"), 3, "text follows"),
+    ];
+    for (text, code, cause) in cases {
+        site.write("plots.csv", text);
+        let run = sums(&site, "plots.csv");
+        assert!(run.code == code && run.stderr.contains(cause), "{run:?}");
+    }
+}
+
+#[test]
+fn a_point_is_found_under_each_usual_spelling() {
+    let site = plots();
+    // 2.5 and 3.5 degrees, in web Mercator's metres.
+    let [x, y] = [278_298.7f64, 389_860.8];
+    let ewkb = format!("0101000020110F0000{}", hex::encode([x, y].map(f64::to_le_bytes).concat()));
+    let own_crs = json!({"type": "Point", "coordinates": [x, y], "crs": {"properties": {"name": "EPSG:3857"}}});
+    let files = [
+        ("p.csv", "Name,x,y,lon,Latitude (deg)\nTotal,0.5,0.5,\u{2212}357.5,3.5".into()),
+        ("p.csv", "Name,WKT\nTotal,POINT (2.5 3.5 120)".into()),
+        ("p.csv", format!("Name,WKT\nTotal,srid=3857;POINT({x} {y})")),
+        ("p.csv", format!("Name,geom\nTotal,{ewkb}")),
+        ("p.geojson", json!({"type": "Feature", "properties": {"Name": "Total"}, "Geometry": own_crs}).to_string()),
+    ];
+    for (file, text) in files {
+        site.write(file, text);
+        sums(&site, file).gives(json!([{"Name": "Total", "v": 3}]));
+    }
+    site.json("bare.geojson", &json!({"type": "FeatureCollection", "features": [polygon(0.0, 0.0, 1.0, 1.0)]}));
+    site.query("--raster v=v.tif --geometry bare.geojson", "SELECT SUM(v) FROM v").fails(2, "not in a Feature");
+}

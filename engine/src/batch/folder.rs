@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{Cursor, Seek};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{RecordBatch, RecordBatchReader};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::object_store::buffered::{BufReader, BufWriter};
-use datafusion::object_store::{self, ObjectMeta, ObjectStoreExt};
+use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
@@ -68,9 +69,8 @@ impl Folder {
     /// If the store fails.
     pub async fn write(&self, name: &str, bytes: impl Into<Bytes>) -> Result<()> {
         let file = self.0.join(name);
-        let (store, path) = file.object();
-        store
-            .put(path, bytes.into().into())
+        self.writer(name)?
+            .put(file.object().1, bytes.into().into())
             .await
             .map(drop)
             .map_err(|error| self.error("write", name, file.explain(&error)))
@@ -97,14 +97,16 @@ impl Folder {
     }
 
     async fn write_from(&self, name: &str, mut source: impl tokio::io::AsyncBufRead + Unpin) -> Result<()> {
-        let file = self.0.join(name);
-        let (store, path) = file.object();
-        let mut writer = BufWriter::new(store.clone(), path.clone());
+        let mut writer = BufWriter::new(self.writer(name)?, self.0.join(name).object().1.clone());
         let written = async {
             tokio::io::copy_buf(&mut source, &mut writer).await?;
             writer.shutdown().await
         };
         written.await.map_err(|error| self.error("write", name, error))
+    }
+
+    fn writer(&self, name: &str) -> Result<Arc<dyn ObjectStore>> {
+        self.0.writer().map_err(|cause| self.error("write", name, cause))
     }
 
     /// Removes a file if it is there.

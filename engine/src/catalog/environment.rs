@@ -119,7 +119,8 @@ impl Environment {
         source: impl FnOnce(&str) -> Result<Definition, String>,
     ) -> Result<Option<Definition>, String> {
         let Some(layer) = self.positions.get(name).map(|&index| &self.layers[index]) else { return Ok(None) };
-        let fields = Fields::deserialize(layer).map_err(|error| error.to_string())?;
+        check_spelling(layer)?;
+        let fields: Fields = serde_path_to_error::deserialize(layer).map_err(|error| error.to_string())?;
         let nodata = match &fields.no_data {
             Value::Null => None,
             code => {
@@ -144,6 +145,23 @@ impl Environment {
         };
         Ok(Some(Definition { name: fields.name, origin, nodata, decoding }))
     }
+}
+
+/// Unknown fields are ignored, since callers send many. One that is nearly ours would change the answer unseen.
+fn check_spelling(value: &Value) -> Result<(), String> {
+    const FIELDS: &str = "source_uri grid tile_scheme source_layer calc no_data raster_table decode_expression rows \
+                          default_meaning value meaning";
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(u8::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase())
+    }
+    let Value::Object(members) = value else {
+        return value.as_array().into_iter().flatten().try_for_each(check_spelling);
+    };
+    members.iter().try_for_each(|(key, member)| match FIELDS.split(' ').find(|field| letters(field).eq(letters(key))) {
+        Some(field) if !members.contains_key(field) => Err(format!("its field {key} must be written {field}")),
+        Some(_) => check_spelling(member),
+        None => Ok(()),
+    })
 }
 
 fn tile_set(address: String, fields: &Fields) -> Result<TileSet, String> {

@@ -129,6 +129,16 @@ impl<'a> Stored<'a> {
     fn new(definition: &'a Definition, storage: &'a Storage, zones: &Zones, projector: &dyn Projector) -> Result<Self> {
         let (grid, crs) = match storage {
             Storage::Tiles(tiles) => (tiles.grid.grid(), Some(Crs::Wgs84)),
+            Storage::Band(file, _) if !file.dataset.is_placed && zones.crs.is_geographic() => {
+                if !zones.is_extent() {
+                    refuse!(
+                        "{} has no geotransform, so no zone in degrees can be placed on it; bring its world file, or \
+                         warp it if it has control points",
+                        file.shown
+                    );
+                }
+                (file.dataset.grid.clone(), None)
+            }
             Storage::Band(file, _) => {
                 // A file with no CRS shares the zone's, unless that is degrees and the file's coordinates cannot be.
                 let grid = file.dataset.grid.clone();

@@ -46,30 +46,67 @@ impl Place {
         };
         match self {
             Self::Point([x, y]) => Geometry::from(Point::new(number(cell(x)?)?, number(cell(y)?)?)).try_into(),
-            Self::Geometry(index) => match split_srid(cell(index)?).1 {
-                text if let Ok(bytes) = hex::decode(text.trim_start_matches("\\x")) => Zone::from_wkb(&bytes),
-                text if nests_too_deeply(text) => Err(ZoneError::Malformed("its parentheses nest too deeply".into())),
-                text => Geometry::try_from_wkt_str(text)
-                    .map_err(|error| ZoneError::Malformed(error.to_string()))?
-                    .try_into(),
+            Self::Geometry(index) => match cell(index)? {
+                text if let Some(bytes) = hex_bytes(text) => Zone::from_wkb(&bytes),
+                text => from_wkt(split_srid(text).1),
             },
         }
     }
 }
 
-/// PostGIS writes `SRID=3857;POLYGON(...)`.
-fn split_srid(text: &str) -> (Option<&str>, &str) {
-    text.strip_prefix("SRID=")
-        .and_then(|rest| rest.split_once(';'))
-        .map_or((None, text), |(code, rest)| (Some(code), rest))
+fn hex_bytes(text: &str) -> Option<Vec<u8>> {
+    hex::decode(text.trim_start_matches("\\x")).ok()
 }
 
-fn nests_too_deeply(text: &str) -> bool {
+/// PostGIS writes `SRID=3857;POLYGON(...)`.
+fn split_srid(text: &str) -> (Option<&str>, &str) {
+    match text.split_at_checked(5).and_then(|(start, rest)| Some((start, rest.split_once(';')?))) {
+        Some((start, (code, rest))) if start.eq_ignore_ascii_case("SRID=") => (Some(code), rest),
+        _ => (None, text),
+    }
+}
+
+/// The SRID that a geometry carries, as text or as WKB. In WKB, a flag in the type says that one follows.
+fn srid(text: &str) -> Option<String> {
+    match text.get(..20).and_then(hex_bytes).as_deref() {
+        Some(&[0, flags, _, _, _, a, b, c, d, ..] | &[1, _, _, _, flags, d, c, b, a, ..]) if flags & 0x20 != 0 => {
+            Some(u32::from_be_bytes([a, b, c, d]).to_string())
+        }
+        _ => split_srid(text).0.map(String::from),
+    }
+}
+
+fn from_wkt(text: &str) -> Result<Zone, ZoneError> {
     let mut depth = 0;
-    text.bytes().any(|byte| {
+    for (at, byte) in text.bytes().enumerate() {
         depth += i32::from(byte == b'(') - i32::from(byte == b')');
-        depth > MAX_WKT_DEPTH
-    })
+        if depth > MAX_WKT_DEPTH {
+            return Err(ZoneError::Malformed("its parentheses nest too deeply".into()));
+        }
+        // The parser would stop here, and drop the rest.
+        if byte == b')' && depth == 0 && at + 1 < text.len() {
+            return Err(ZoneError::Malformed("text follows its last parenthesis".into()));
+        }
+    }
+    // GDAL and PostGIS write heights without the `Z` that announces them.
+    let (kind, rest) = text.split_at(text.find('(').unwrap_or(text.len()));
+    let has_heights =
+        rest.split(',').next().is_some_and(|first| first.replace(['(', ')'], "").split_whitespace().count() == 3);
+    let tag = if has_heights && !kind.trim_end().ends_with(['Z', 'z', 'M', 'm']) { " Z" } else { "" };
+    Geometry::try_from_wkt_str(&format!("{kind}{tag}{rest}"))
+        .map_err(|error| ZoneError::Malformed(error.to_string()))?
+        .try_into()
+}
+
+/// Whether the last row is labelled as a total, and its coordinates are the sums of the others.
+fn ends_with_total(rows: &[StringRecord], columns: [usize; 2]) -> bool {
+    let Some((last, others @ [_, _, ..])) = rows.split_last() else { return false };
+    let is_sum = |column| {
+        let number = |row: &StringRecord| row.get(column).and_then(delimited::decimal).unwrap_or(0.0);
+        (others.iter().map(number).sum::<f64>() - number(last)).abs() < 0.01
+    };
+    last.iter().any(|cell| ["total", "sum"].iter().any(|word| cell.to_lowercase().contains(word)))
+        && columns.into_iter().all(is_sum)
 }
 
 /// The features, and the name of the CRS if the geometries carry one.
@@ -81,15 +118,21 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
     rows.iter_mut().for_each(StringRecord::trim);
 
     let (place, names) = (header.found, header.names.iter().collect_vec());
+    let is_placing = |name: &&str| names.iter().positions(|other| other == name).any(|index| place.holds(index));
+    if let Some(name) = names.iter().copied().duplicates().find(is_placing) {
+        refuse!("it has two columns named {name}");
+    }
+    if matches!(place, Place::Point(columns) if ends_with_total(&rows, columns)) {
+        refuse!("its last row adds up the others, and is no point; delete it");
+    }
     let others = names.iter().enumerate().filter(|(index, name)| !(place.holds(*index) || name.is_empty()));
     let others = others.map(|(_, name)| name.to_string()).collect_vec();
     let column = |name: &String| {
         let index = position_of(name, &names)?;
         Some(Property::column(&rows.iter().map(|row| property(row.get(index).unwrap_or_default())).collect_vec()))
     };
-    let codes = rows
-        .iter()
-        .filter_map(|row| if let Place::Geometry(index) = place { split_srid(row.get(index)?).0 } else { None });
+    let codes =
+        rows.iter().filter_map(|row| if let Place::Geometry(index) = place { srid(row.get(index)?) } else { None });
     let Ok(code) = codes.dedup().at_most_one() else { refuse!("its geometries have different SRIDs") };
     let zones = rows.par_iter().with_min_len(16).map(|row| place.zone(row)).collect();
     Ok((

@@ -12,6 +12,7 @@ use quadrat_raster::features::{Features, Property, position_of};
 use quadrat_raster::zone::{MAX_VERTICES, Zone, ZoneError, ring};
 use rayon::prelude::*;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde::de::{MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -28,6 +29,7 @@ struct Object<'a> {
     kind: Option<Cow<'a, str>>,
     #[serde(borrow)]
     features: Option<Vec<Option<Feature<'a>>>>,
+    #[serde(alias = "Geometry", alias = "GEOMETRY")]
     geometry: Option<&'a RawValue>,
     properties: Option<&'a RawValue>,
     id: Option<&'a RawValue>,
@@ -39,10 +41,13 @@ struct Object<'a> {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, expecting = "a GeoJSON feature")]
 struct Feature<'a> {
-    #[serde(borrow)]
+    #[serde(borrow, alias = "Geometry", alias = "GEOMETRY")]
     geometry: Option<&'a RawValue>,
     properties: Option<&'a RawValue>,
     id: Option<&'a RawValue>,
+    /// Present if this is a bare geometry, where a feature belongs.
+    #[serde(alias = "geometries")]
+    coordinates: Option<IgnoredAny>,
 }
 
 /// The features, and the name of the CRS if the file has one.
@@ -57,9 +62,12 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
             (Some("featurecollection"), Some(members)) => {
                 features.extend(members.iter().map(|member| member.unwrap_or_default()))
             }
-            (Some("feature"), _) => {
-                features.push(Feature { geometry: object.geometry, properties: object.properties, id: object.id })
-            }
+            (Some("feature"), _) => features.push(Feature {
+                geometry: object.geometry,
+                properties: object.properties,
+                id: object.id,
+                coordinates: None,
+            }),
             (None | Some("featurecollection"), _) => refuse!("it is not GeoJSON: an object has no type or no features"),
             _ => {
                 bare.insert(features.len(), object.zone(0));
@@ -72,12 +80,10 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
     let names =
         names.flat_map(|feature| feature.properties().0).map(|(name, _)| name).unique().map(String::from).collect_vec();
     let (is_exact, columns) = (columns.is_none(), columns.unwrap_or(&names));
-    let read_feature = |feature: &Feature| {
-        (
-            feature.geometry.map_or(Err(ZoneError::Empty), |geometry| zone(geometry, 0)),
-            feature.values(columns, is_exact),
-        )
-    };
+    let own = features.par_iter().with_min_len(1024).filter_map(Feature::crs).collect::<Vec<_>>();
+    let Ok(own) = own.into_iter().dedup().at_most_one() else { refuse!("its geometries name different CRSs") };
+    let crs = own.or(crs);
+    let read_feature = |feature: &Feature| (feature.zone(), feature.values(columns, is_exact));
     let (mut zones, mut rows): (Vec<_>, Vec<_>) = features.par_iter().with_min_len(4).map(read_feature).unzip();
     bare.into_iter().for_each(|(position, zone)| zones[position] = zone);
     let column = |index: usize| {
@@ -140,6 +146,21 @@ impl<'a> Object<'a> {
 }
 
 impl<'a> Feature<'a> {
+    fn zone(&self) -> Result<Zone, ZoneError> {
+        match (self.geometry, self.coordinates) {
+            (Some(geometry), _) => zone(geometry, 0),
+            (None, Some(_)) => {
+                Err(ZoneError::Malformed("it stands among the features, but is not in a Feature".into()))
+            }
+            (None, None) => Err(ZoneError::Empty),
+        }
+    }
+
+    /// PostGIS names the CRS in each geometry.
+    fn crs(&self) -> Option<String> {
+        crs_name(&Object::parse(self.geometry.filter(|geometry| geometry.get().contains("\"crs\""))?).ok()?.crs)
+    }
+
     fn properties(&self) -> Members<'a> {
         self.properties.and_then(|properties| serde_json::from_str(properties.get()).ok()).unwrap_or_default()
     }

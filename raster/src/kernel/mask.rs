@@ -128,8 +128,8 @@ fn pack(flags: &[u8; 64]) -> u64 {
 pub fn has_data(array: &ArrayRef, nodata: f64) -> BooleanBuffer {
     let (bytes, data_type) = (bytes_of(array), array.data_type());
     let mask = match data_type {
-        DataType::Float32 => differing(bytes.typed_data(), nodata as f32),
-        DataType::Float64 => differing(bytes.typed_data(), nodata),
+        DataType::Float32 => outside(bytes.typed_data(), meant_by(nodata, f32::MAX.into()).map(|end| end as f32)),
+        DataType::Float64 => outside(bytes.typed_data(), meant_by(nodata, f64::MAX)),
         _ => {
             let bits = 8 * pixel_bytes(data_type) as u32;
             let least = if data_type.is_signed_integer() { -(1 << (bits - 1)) } else { 0 };
@@ -138,16 +138,27 @@ pub fn has_data(array: &ArrayRef, nodata: f64) -> BooleanBuffer {
             if code as f64 != nodata {
                 return BooleanBuffer::new_set(array.len());
             }
-            with_word!(pixel_bytes(data_type), Word => differing(bytes.typed_data(), code as Word))
+            with_word!(pixel_bytes(data_type), Word => outside(bytes.typed_data(), [code as Word; 2]))
         }
     };
     mask.into_bits()
 }
 
+/// The range of floats that a nodata stands for. The greatest float is often written with too few digits.
+fn meant_by(nodata: f64, greatest: f64) -> [f64; 2] {
+    let nearly = greatest * 0.999;
+    match nodata {
+        _ if nodata.is_nan() => [f64::INFINITY, f64::NEG_INFINITY],
+        _ if nodata.is_infinite() || nodata.abs() < nearly => [nodata; 2],
+        ..0.0 => [-greatest, -nearly],
+        _ => [nearly, greatest],
+    }
+}
+
 vectorised! {
-    fn differing<T: ArrowNativeType>(values: &[T], from: T) -> Mask {
-        // NaN alone differs from itself.
-        Mask::of_pairs(values, values, |value, same| (value != from) & (value == same))
+    fn outside<T: ArrowNativeType>(values: &[T], range: [T; 2]) -> Mask {
+        // NaN is neither below nor above.
+        Mask::of_pairs(values, values, |value, _| (value < range[0]) | (value > range[1]))
     }
 }
 

@@ -11,7 +11,7 @@ use object_store::ObjectMeta;
 use tokio::sync::OnceCell;
 
 use crate::ReadError;
-use crate::store::{Location, Stored};
+use crate::store::{Location, Stored, turn};
 
 /// The header, offset tables included, is read in pages of this size: 8,192 blocks' worth of one table.
 pub const PAGE_BYTES: u64 = 32 << 10;
@@ -23,12 +23,27 @@ pub struct File {
     pub location: Location,
     pub version: ObjectMeta,
     pages: Mutex<HashMap<u64, Arc<OnceCell<Bytes>>>>,
+    /// Once the store has given up on one read, the thousands behind it must not each wait as long.
+    failure: Mutex<Option<ReadError>>,
 }
 
 impl File {
     pub fn new(location: Location, version: ObjectMeta, first_page: Bytes) -> Self {
         let pages = HashMap::from([(0, Arc::new(OnceCell::from(first_page)))]);
-        Self { location, version, pages: Mutex::new(pages) }
+        Self { location, version, pages: Mutex::new(pages), failure: Mutex::default() }
+    }
+
+    /// Notes that the store is answering again.
+    pub fn forget_failure(&self) {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    async fn read(&self, range: Range<u64>) -> Result<Bytes, ReadError> {
+        let (_turn, failure) = (turn().await, || self.failure.lock().unwrap_or_else(PoisonError::into_inner));
+        failure().clone().map_or(Ok(()), Err)?;
+        self.location.read_range(range, &self.version).await.inspect_err(|error| {
+            *failure() = self.location.is_remote().then(|| error.clone());
+        })
     }
 
     /// The range of `length` bytes at `offset`, if the file is long enough.
@@ -52,7 +67,7 @@ impl File {
     async fn page(&self, index: u64) -> Result<Bytes, ReadError> {
         let page = Arc::clone(self.pages.lock().unwrap_or_else(PoisonError::into_inner).entry(index).or_default());
         let range = index * PAGE_BYTES..((index + 1) * PAGE_BYTES).min(self.version.size);
-        page.get_or_try_init(|| self.location.read_range(range, &self.version)).await.cloned()
+        page.get_or_try_init(|| self.read(range)).await.cloned()
     }
 
     /// The bytes of each range, with neighbours merged and all requests in flight at once.
@@ -66,8 +81,7 @@ impl File {
                 |a, b| if b.start <= a.end + MERGE_GAP_BYTES { Ok(a.start..a.end.max(b.end)) } else { Err((a, b)) },
             )
             .collect_vec();
-        let replies =
-            try_join_all(merged.iter().map(|range| self.location.read_range(range.clone(), &self.version))).await?;
+        let replies = try_join_all(merged.iter().map(|range| self.read(range.clone()))).await?;
         let cut = |range: &Range<u64>| {
             if range.is_empty() {
                 return Bytes::new();

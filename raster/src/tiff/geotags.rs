@@ -5,6 +5,7 @@ use super::directory::{Directory, tag};
 const MODEL_TYPE: u64 = 1024;
 const RASTER_TYPE: u64 = 1025;
 const GEOGRAPHIC_CRS: u64 = 2048;
+const VERTICAL_CRS: u64 = 4096;
 const MODEL_GEOGRAPHIC: u64 = 2;
 const PIXEL_IS_POINT: u64 = 2;
 
@@ -42,6 +43,14 @@ impl Directory {
             transform[3] -= (transform[4] + transform[5]) / 2.0;
         }
         Some(transform)
+    }
+
+    /// Otherwise GDAL knows more: from a world file, from the vertical scale, or from an unusual nodata.
+    pub fn is_self_describing(&self) -> bool {
+        self.geotransform().is_some()
+            && self.geo_key(VERTICAL_CRS).is_none()
+            && self.nodata().is_some() == self.entry(tag::GDAL_NODATA).is_some()
+            && !self.text(tag::GDAL_METADATA).is_some_and(|metadata| metadata.contains("NODATA_VALUES"))
     }
 
     pub fn geo_keys(&self) -> GeoKeys {

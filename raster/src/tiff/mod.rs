@@ -48,14 +48,16 @@ impl Tiff {
     /// # Errors
     /// If the file is missing, unreadable, damaged, or of a kind that only GDAL reads.
     pub async fn open(location: Location) -> Result<Arc<Self>, ReadError> {
-        let key = (location.is_remote() && !location.is_signed()).then(|| location.to_string());
+        let key = (location.is_remote() && !location.is_signed).then(|| location.to_string());
         let cached = match &key {
             Some(key) => HEADERS.get(key).await,
             None => None,
         };
         let known = cached.as_ref().map(|tiff| &tiff.file.version);
         let Some((version, start)) = location.read_start(PAGE_BYTES, known).await? else {
-            return cached.ok_or_else(|| ReadError::Store("the store sent no bytes".into()));
+            return cached
+                .inspect(|tiff| tiff.file.forget_failure())
+                .ok_or_else(|| ReadError::Store("the store sent no bytes".into()));
         };
         let (encoding, offset) = Encoding::detect(&start)?;
         let file = Arc::new(File::new(location, version, start));
@@ -76,6 +78,11 @@ impl Tiff {
     /// GDAL's geotransform, if the file has one.
     pub fn geotransform(&self) -> Option<[f64; 6]> {
         self.directory.geotransform()
+    }
+
+    /// Whether the tags that this reader knows say all that there is about the file's place and values.
+    pub fn is_self_describing(&self) -> bool {
+        self.directory.is_self_describing()
     }
 
     /// The CRS that the file declares.

@@ -1,33 +1,23 @@
 //! Files, `s3://` and `http(s)://` behind one address type.
 
-use std::collections::HashMap;
+mod clients;
+mod secrets;
+
 use std::fmt;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::StreamExt;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::http::HttpBuilder;
-use object_store::local::LocalFileSystem;
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{
-    BackoffConfig, ClientConfigKey, ClientOptions, GetOptions, GetRange, GetResult, GetResultPayload, ObjectMeta,
-    ObjectStore, RetryConfig,
-};
+use object_store::{GetOptions, GetRange, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 use url::{Position, Url};
 
+pub(crate) use self::clients::turn;
+pub use self::secrets::without_secrets;
 use crate::{ReadError, traffic};
-
-/// Retries stop after this long, well inside the 55 seconds that the Lambda's caller waits.
-const RETRY_TIME: Duration = Duration::from_secs(20);
-
-/// Clients by bucket or host. They hold connections and credentials, so they outlive queries.
-static CLIENTS: LazyLock<Mutex<HashMap<String, Arc<dyn ObjectStore>>>> = LazyLock::new(Mutex::default);
-const MAX_CLIENTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Scheme {
@@ -75,8 +65,8 @@ pub struct Location {
     path: Path,
     scheme: Scheme,
     shown: String,
-    /// Parts of the URL that must stay out of messages.
-    secrets: Vec<String>,
+    /// Whether the URL carries credentials, which may expire or differ between callers.
+    pub(crate) is_signed: bool,
 }
 
 impl Location {
@@ -110,43 +100,27 @@ impl Location {
             _ => store_error(error),
         })?;
         let path = Path::from_absolute_path(path).map_err(store_error)?;
-        let store = client("", || Ok(LocalFileSystem::new()))?;
-        Ok(Self { store, path, scheme: Scheme::File, shown: address.into(), secrets: Vec::new() })
+        let store = clients::local()?;
+        Ok(Self { store, path, scheme: Scheme::File, shown: address.into(), is_signed: false })
     }
 
     fn s3(bucket_and_key: &str) -> Result<Self, ReadError> {
         let (bucket, key) = bucket_and_key.split_once('/').unwrap_or((bucket_and_key, ""));
-        let store = client(bucket, || {
-            AmazonS3Builder::from_env()
-                .with_bucket_name(bucket)
-                .with_request_payer(true)
-                .with_retry(retry_config())
-                .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "600s")
-                .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "10s")
-                .build()
-        })?;
+        let store = clients::s3(bucket, false)?;
         let path = Path::parse(key).map_err(store_error)?;
-        Ok(Self { store, path, scheme: Scheme::S3, shown: format!("s3://{bucket_and_key}"), secrets: Vec::new() })
+        Ok(Self { store, path, scheme: Scheme::S3, shown: format!("s3://{bucket_and_key}"), is_signed: false })
     }
 
     fn http(address: &str) -> Result<Self, ReadError> {
         let url = Url::parse(address).map_err(store_error)?;
         let root = format!("{}/{}", &url[..Position::BeforePath], &url[Position::AfterPath..Position::AfterQuery]);
-        let store = client(&root, || {
-            let options = ClientOptions::new()
-                .with_allow_http(true)
-                .with_timeout(Duration::from_secs(600))
-                .with_config(ClientConfigKey::ReadTimeout, "10s");
-            HttpBuilder::new().with_url(&root).with_client_options(options).with_retry(retry_config()).build()
-        })?;
-        let secrets =
-            [&url[Position::BeforeUsername..Position::BeforeHost], &url[Position::AfterPath..Position::AfterQuery]];
+        let store = clients::http(&root)?;
         Ok(Self {
             store,
             path: Path::from_url_path(url.path()).map_err(store_error)?,
             scheme: Scheme::Http,
             shown: without_secrets(address),
-            secrets: secrets.into_iter().filter(|secret| secret.len() > 1).map(String::from).collect(),
+            is_signed: url.query().is_some() || url.authority().contains('@'),
         })
     }
 
@@ -167,14 +141,20 @@ impl Location {
         (&self.store, &self.path)
     }
 
+    /// A client of the same store that waits for a slow upload.
+    ///
+    /// # Errors
+    /// If it cannot be built.
+    pub fn writer(&self) -> Result<Arc<dyn ObjectStore>, ReadError> {
+        match self.shown.strip_prefix("s3://").and_then(|rest| rest.split('/').next()) {
+            Some(bucket) => clients::s3(bucket, true),
+            None => Ok(Arc::clone(&self.store)),
+        }
+    }
+
     /// Whether each read costs a round trip.
     pub fn is_remote(&self) -> bool {
         self.scheme != Scheme::File
-    }
-
-    /// Whether the URL carries credentials, which may expire or differ between callers.
-    pub(crate) fn is_signed(&self) -> bool {
-        !self.secrets.is_empty()
     }
 
     /// Reads the whole file.
@@ -248,6 +228,7 @@ impl Location {
     }
 
     async fn get(&self, options: GetOptions) -> object_store::Result<(ObjectMeta, Bytes)> {
+        let _turn = turn().await;
         traffic::REQUESTS.add(1);
         let reply = self.store.get_opts(&self.path, options).await?;
         let (meta, bytes) = (reply.meta.clone(), reply.bytes().await?);
@@ -255,15 +236,30 @@ impl Location {
         Ok((meta, bytes))
     }
 
-    /// Whether this folder exists, or `None` if the store cannot tell.
-    pub(crate) async fn is_folder(&self) -> Result<Option<bool>, ReadError> {
+    /// Whether a file is known to be here. A store that refuses to say, as S3 may, is taken to have none.
+    pub(crate) async fn exists(&self) -> Result<bool, ReadError> {
+        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+        if !self.is_remote() {
+            return Ok(std::path::Path::new(&self.shown).exists());
+        }
+        match self.store.head(&self.path).await {
+            Ok(_) => Ok(true),
+            Err(NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. }) => Ok(false),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    /// The paths of the first `most` files under this folder, or `None` if the store cannot be listed.
+    pub(crate) async fn first_files(&self, most: usize) -> Result<Option<Vec<String>>, ReadError> {
+        let files = || self.store.list(Some(&self.path)).take(most).map_ok(|file| String::from(file.location));
         match self.scheme {
-            Scheme::File => Ok(Some(std::path::Path::new(&self.shown).is_dir())),
             Scheme::Http => Ok(None),
-            Scheme::S3 => {
-                let first = self.store.list(Some(&self.path)).next().await.transpose();
-                Ok(Some(first.map_err(|error| self.explain(&error))?.is_some()))
-            }
+            Scheme::File if !std::path::Path::new(&self.shown).is_dir() => Err(ReadError::Missing),
+            Scheme::File => Ok(Some(files().filter_map(async |file| file.ok()).collect().await)),
+            Scheme::S3 => match files().try_collect::<Vec<_>>().await.map_err(|error| self.explain(&error))? {
+                none if none.is_empty() => Err(ReadError::Missing),
+                files => Ok(Some(files)),
+            },
         }
     }
 
@@ -276,11 +272,12 @@ impl Location {
             object_store::Error::PermissionDenied { .. } => ReadError::Store("access is denied (403)".into()),
             object_store::Error::Unauthenticated { .. } => ReadError::Store("credentials are needed (401)".into()),
             _ => {
-                let message = error.to_string();
-                let summary = message.split('<').next().unwrap_or_default().trim_end_matches([':', ' ', '\n']);
-                ReadError::Store(
-                    self.secrets.iter().fold(summary.into(), |text: String, secret| text.replace(secret, "")),
-                )
+                let message = without_secrets(&error.to_string());
+                // A reply's body follows its status, and may quote the request.
+                let status =
+                    message.find("status code: ").filter(|_| self.is_signed).map(|at| at + "status code: 000".len());
+                let summary = &message[..status.or_else(|| message.find('<')).unwrap_or(message.len())];
+                ReadError::Store(summary.trim_end_matches([':', ' ', '\n']).into())
             }
         }
     }
@@ -298,39 +295,9 @@ impl fmt::Debug for Location {
     }
 }
 
-/// An address as messages may show it: a URL loses its user, password and query.
-pub fn without_secrets(address: &str) -> String {
-    let Some((scheme @ ("http" | "https"), rest)) = address.split_once("://") else { return address.into() };
-    let rest = rest.split('?').next().unwrap_or_default();
-    let host_start = rest[..rest.find('/').unwrap_or(rest.len())].rfind('@').map_or(0, |at| at + 1);
-    format!("{scheme}://{}", &rest[host_start..])
-}
-
 /// Text that differs between any two versions of a file.
 pub(crate) fn identity(meta: &ObjectMeta) -> String {
     format!("{} {}", meta.size, meta.e_tag.clone().unwrap_or_else(|| meta.last_modified.to_string()))
-}
-
-fn client<S: ObjectStore>(
-    key: &str,
-    build: impl FnOnce() -> object_store::Result<S>,
-) -> Result<Arc<dyn ObjectStore>, ReadError> {
-    let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(client) = clients.get(key) {
-        return Ok(Arc::clone(client));
-    }
-    if clients.len() >= MAX_CLIENTS {
-        clients.clear();
-    }
-    let client: Arc<dyn ObjectStore> = Arc::new(build().map_err(store_error)?);
-    clients.insert(key.into(), Arc::clone(&client));
-    Ok(client)
-}
-
-fn retry_config() -> RetryConfig {
-    let backoff =
-        BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(3), base: 2.0 };
-    RetryConfig { backoff, max_retries: 12, retry_timeout: RETRY_TIME }
 }
 
 fn store_error(error: impl fmt::Display) -> ReadError {
