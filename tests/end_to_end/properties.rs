@@ -57,6 +57,7 @@ fn any_aggregate_query() -> impl Strategy<Value = String> {
         "SUM(area__ha)",
         "SUM(height)",
         "SUM(volume)",
+        "SUM(class * area__ha)",
         "SUM(region)",
         "AVG(rain)",
         "AVG(height)",

@@ -6,7 +6,8 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion::arrow::compute::take;
+use datafusion::arrow::compute::kernels::cmp;
+use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
@@ -17,6 +18,7 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
+use quadrat_raster::image::{array_of, bytes_of};
 use quadrat_raster::kernel::{CodeSet, Codes, Mask, all_codes};
 
 use super::rows::Rows;
@@ -41,6 +43,8 @@ struct Table {
     /// The codes whose result is true, if results are booleans.
     true_codes: Option<CodeSet>,
     of_null: ArrayRef,
+    /// Whether each result that is not NULL is its code, in a wider type.
+    only_widens: bool,
 }
 
 impl Formula {
@@ -96,6 +100,23 @@ impl Formula {
         self.compute(columns, rows.len())
     }
 
+    /// As [`Self::evaluate`], but codes that it would only widen stay narrow, which makes them quicker to add up.
+    pub fn summands(&self, rows: &Rows) -> Result<ArrayRef> {
+        if let Some(layer) = self.only_layer()
+            && let column = rows.column(PixelColumn::Layer(layer))?
+            && let Some((codes, table @ Table { only_widens: true, .. })) = self.table_for(&column)
+            && (column.null_count() == 0 || table.of_null.is_null(0))
+        {
+            let valid = table.results.nulls().map(|_| NullBuffer::new(table.valid.test(&codes)));
+            return Ok(array_of(
+                column.data_type(),
+                bytes_of(&column),
+                NullBuffer::union(valid.as_ref(), column.nulls()),
+            ));
+        }
+        self.evaluate(rows)
+    }
+
     /// The rows in which a condition is true.
     pub fn holds(&self, rows: &Rows) -> Result<BooleanBuffer> {
         Ok(true_bits(&self.evaluate(rows)?))
@@ -131,12 +152,16 @@ impl Formula {
         let (codes, data_type) = (Codes::new(column), column.data_type());
         let bits = codes.used_bits();
         let table = tables[bits as usize - 8].get_or_init(|| {
-            let results = self.compute(vec![all_codes(data_type, 1 << bits)], 1 << bits).ok()?;
+            let every = all_codes(data_type, 1 << bits);
+            let results = self.compute(vec![Arc::clone(&every)], 1 << bits).ok()?;
+            let are_codes = || cmp::eq(&cast(&every, results.data_type()).ok()?, &results).ok();
             let valid =
                 results.logical_nulls().map_or_else(|| BooleanBuffer::new_set(results.len()), NullBuffer::into_inner);
             Some(Table {
                 valid: CodeSet::new(&valid),
                 true_codes: (*results.data_type() == DataType::Boolean).then(|| CodeSet::new(&true_bits(&results))),
+                only_widens: matches!(results.data_type(), DataType::Int64 | DataType::Float64)
+                    && are_codes().is_some_and(|same| same.false_count() == 0),
                 of_null: self.compute(vec![new_null_array(data_type, 1)], 1).ok()?,
                 results,
             })

@@ -151,6 +151,13 @@ impl Tally {
         self.formulas.iter().flat_map(|formula| formula.columns.clone()).chain(area).collect()
     }
 
+    /// Whether a formula's values are added up as they are, and used for nothing else.
+    fn only_sums(&self, formula: usize) -> bool {
+        let sums = |spec: &MeasureSpec| spec.operation == Operation::Sum && (self.is_graticule || !spec.by_area);
+        let mut uses = self.measures.iter().filter(|measure| measure.value == Some(formula)).peekable();
+        !self.keys.contains(&formula) && uses.peek().is_some() && uses.all(|measure| sums(&measure.spec))
+    }
+
     pub fn start(&self) -> Counter<'_> {
         let measures = self.measures.iter().map(|measured| Measure::new(measured.spec.operation, measured.is_integer));
         let keys = vec![Vec::new(); self.keys.len()];
@@ -179,7 +186,10 @@ pub struct Counter<'a> {
 impl Counter<'_> {
     pub fn add(&mut self, rows: &Rows) -> Result<()> {
         let (tally, segments) = (self.tally, rows.selection.segments());
-        let results: Vec<_> = tally.formulas.iter().map(|formula| formula.evaluate(rows)).try_collect()?;
+        let evaluate = |(index, formula): (usize, &Formula)| {
+            if tally.only_sums(index) { formula.summands(rows) } else { formula.evaluate(rows) }
+        };
+        let results: Vec<_> = tally.formulas.iter().enumerate().map(evaluate).try_collect()?;
         let keys = tally.keys.iter().map(|&key| Arc::clone(&results[key])).collect_vec();
         let inputs: Vec<_> =
             tally.measures.iter().map(|measure| measure.input(&results, rows, tally.is_graticule)).try_collect()?;

@@ -1,12 +1,15 @@
 //! One number for each tally: a count, a sum, an extreme or a spread.
 
+use std::convert::identity;
+use std::ops::Add;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type, Int64Type};
 
-use super::{Run, Segment, vectorised};
+use super::{Run, Segment, is_small, vectorised};
+use crate::image::bytes_of;
 
 /// What a measure computes from the values that are not NULL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +47,7 @@ impl Moments {
     }
 }
 
-/// An operation's running result for each tally. Values are `Int64` or `Float64`.
+/// An operation's running result for each tally. Values are `Int64` or `Float64`, or for a sum, a small layer's codes.
 #[derive(Debug)]
 pub struct Measure {
     operation: Operation,
@@ -100,9 +103,13 @@ impl Measure {
         self.counts.resize(tallies, 0);
         match (self.operation, values) {
             (Operation::Deviations, Some(values)) => {
-                self.add_deviations(runs, segments, values.as_primitive::<Float64Type>().values());
+                self.moments.resize(tallies, Moments::default());
+                add_deviations(&mut self.moments, runs, segments, values.as_primitive::<Float64Type>().values());
             }
             (Operation::Count, _) => {}
+            (Operation::Sum, Some(codes)) if is_small(codes.data_type()) => {
+                self.add_codes(runs, segments, weights, codes)
+            }
             (_, Some(values)) if self.is_integer => {
                 self.add_integers(runs, segments, values.as_primitive::<Int64Type>().values());
             }
@@ -139,14 +146,21 @@ impl Measure {
         add_floats(self.operation, &mut self.floats, runs, weights, values);
     }
 
-    fn add_deviations(&mut self, runs: &[Run], segments: &[Segment], values: &[f64]) {
-        self.moments.resize(self.counts.len(), Moments::default());
-        for run in runs {
-            let values = run.of(values);
-            let mean =
-                values[0] + fold_lanes(values, 0.0, |value| value - values[0], |a, b| a + b) / values.len() as f64;
-            let deviations = fold_lanes(values, 0.0, |value| (value - mean).powi(2), |a, b| a + b);
-            self.moments[run.tally as usize].pool(Moments { count: run.pixels(segments) as f64, mean, deviations });
+    fn add_codes(&mut self, runs: &[Run], segments: &[Segment], weights: &[f64], codes: &ArrayRef) {
+        let bytes = bytes_of(codes);
+        let sums = match codes.data_type() {
+            DataType::UInt8 => code_sums(runs, bytes.typed_data::<u8>()),
+            DataType::Int8 => code_sums(runs, bytes.typed_data::<i8>()),
+            DataType::UInt16 => code_sums(runs, bytes.typed_data::<u16>()),
+            _ => code_sums(runs, bytes.typed_data::<i16>()),
+        };
+        let each = runs.iter().zip(sums).map(|(run, sum)| (run.tally as usize, run.segment as usize, sum));
+        if self.is_integer {
+            self.integers.resize(self.counts.len(), 0);
+            each.for_each(|(tally, at, sum)| self.integers[tally] += i128::from(sum) * i128::from(segments[at].repeat));
+        } else {
+            self.floats.resize(self.counts.len(), 0.0);
+            each.for_each(|(tally, at, sum)| self.floats[tally] += sum as f64 * weights[at]);
         }
     }
 
@@ -205,15 +219,53 @@ vectorised! {
 vectorised! {
     fn add_floats(operation: Operation, totals: &mut [f64], runs: &[Run], weights: &[f64], values: &[f64]) {
         for run in runs {
-            let (total, values) = (&mut totals[run.tally as usize], run.of(values));
-            // As in DataFusion, NaN is greater than every number.
+            let total = &mut totals[run.tally as usize];
             *total = match operation {
-                Operation::Min => fold_lanes(values, *total, |value| value, |a, b| if b < a { b } else { a }),
-                Operation::Max => fold_lanes(values, *total, |value| value, |a, b| if b > a || b.is_nan() { b } else { a }),
-                _ => *total + fold_lanes(values, 0.0, |value| value, |a, b| a + b) * weights[run.segment as usize],
+                Operation::Min => least(*total, fold_lanes(values, run, f64::INFINITY, identity, least)),
+                Operation::Max => greatest(*total, fold_lanes(values, run, f64::NEG_INFINITY, identity, greatest)),
+                _ => *total + fold_lanes(values, run, 0.0, identity, f64::add) * weights[run.segment as usize],
             };
         }
     }
+}
+
+vectorised! {
+    fn add_deviations(totals: &mut [Moments], runs: &[Run], segments: &[Segment], values: &[f64]) {
+        for run in runs {
+            let (first, length) = (values[run.start as usize], f64::from(run.end - run.start));
+            let mean = first + fold_lanes(values, run, 0.0, |value| value - first, f64::add) / length;
+            let deviations = fold_lanes(values, run, 0.0, |value| (value - mean) * (value - mean), f64::add);
+            totals[run.tally as usize].pool(Moments { count: run.pixels(segments) as f64, mean, deviations });
+        }
+    }
+}
+
+vectorised! {
+    fn code_sums<T: Copy + Into<i32>>(runs: &[Run], codes: &[T]) -> Vec<i64> {
+        let mut sums = vec![0; runs.len()];
+        for (sum, run) in sums.iter_mut().zip(runs) {
+            // So many codes of 16 bits cannot overflow 32, and twice as many of those fit a vector.
+            for part in run.of(codes).chunks(1 << 15) {
+                let mut part_sum = 0i32;
+                for &code in part {
+                    part_sum = part_sum.wrapping_add(code.into());
+                }
+                *sum += i64::from(part_sum);
+            }
+        }
+        sums
+    }
+}
+
+/// As in DataFusion, NaN is greater than every number.
+#[inline(always)]
+fn greatest(a: f64, b: f64) -> f64 {
+    if b > a || b.is_nan() { b } else { a }
+}
+
+#[inline(always)]
+fn least(a: f64, b: f64) -> f64 {
+    if b < a { b } else { a }
 }
 
 /// The standard fold may be compiled apart from its caller, and so without the caller's vector instructions.
@@ -225,28 +277,37 @@ fn fold(values: &[i64], mut result: i64, combine: impl Fn(i64, i64) -> i64) -> i
     result
 }
 
-/// Folds in fixed lanes, so that it vectorises and yet every processor gives the same digits.
+/// Folds a run in fixed lanes, so that it vectorises and yet every processor gives the same digits.
 #[inline(always)]
-fn fold_lanes(values: &[f64], start: f64, term: impl Fn(f64) -> f64, combine: impl Fn(f64, f64) -> f64) -> f64 {
+fn fold_lanes(
+    values: &[f64],
+    run: &Run,
+    none: f64,
+    term: impl Fn(f64) -> f64,
+    combine: impl Fn(f64, f64) -> f64,
+) -> f64 {
     const LANES: usize = 16;
-    let (chunks, rest) = values.as_chunks::<LANES>();
-    let mut result = start;
-    for &value in rest {
-        result = combine(result, term(value));
-    }
-    if !chunks.is_empty() {
-        let mut lanes = [start; LANES];
-        for chunk in chunks {
+    let (chunks, rest) = run.of(values).as_chunks::<LANES>();
+    let mut lanes = [none; LANES];
+    // Most runs are short, and of a length that no branch can predict. So this reads past the end, and masks.
+    match values[run.end as usize - rest.len()..].first_chunk::<LANES>() {
+        Some(chunk) => {
             for lane in 0..LANES {
-                lanes[lane] = combine(lanes[lane], term(chunk[lane]));
+                let value = term(chunk[lane]);
+                lanes[lane] = if lane < rest.len() { value } else { none };
             }
         }
-        for width in [8, 4, 2, 1] {
-            for lane in 0..width {
-                lanes[lane] = combine(lanes[lane], lanes[lane + width]);
-            }
-        }
-        result = combine(result, lanes[0]);
+        None => lanes.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = term(value)),
     }
-    result
+    for chunk in chunks {
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], term(chunk[lane]));
+        }
+    }
+    for width in [8, 4, 2, 1] {
+        for lane in 0..width {
+            lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+        }
+    }
+    lanes[0]
 }

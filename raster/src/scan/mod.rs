@@ -7,9 +7,11 @@
 mod alignment;
 mod blocks;
 mod mosaic;
+mod placement;
 mod shards;
 mod sweep;
 
+use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
@@ -36,8 +38,9 @@ const CHUNK_BYTES: usize = 8 << 20;
 const MAX_CHUNK_WINDOWS: usize = 32;
 /// Chunks in flight from a remote store, where latency is the cost.
 const REMOTE_CHUNKS: usize = 24;
-/// A task takes windows until their stored bytes are worth handing to another thread.
-const TASK_BYTES: usize = 128 << 10;
+/// A task takes windows until their stored bytes are worth handing to another thread. Tasks start small, so that a
+/// small zone is shared among the cores, and grow with the work that is done.
+const TASK_BYTES: RangeInclusive<usize> = 32 << 10..=768 << 10;
 /// What a window costs beside its decoding, counted in stored bytes.
 const WINDOW_BYTES: usize = 4 << 10;
 
@@ -180,8 +183,8 @@ impl Scan {
         self,
         work: impl Fn(Vec<Window>) -> T + Send + Sync + 'static,
     ) -> impl Stream<Item = T> + Send {
-        let (tasks_ahead, task_bytes) =
-            if self.summarises { (4 * cpu::threads(), TASK_BYTES) } else { (2 * cpu::threads(), 0) };
+        let (summarises, mut bytes_done) = (self.summarises, 0);
+        let tasks_ahead = cpu::threads() * if summarises { 4 } else { 2 };
         let is_remote = self.inputs.iter().any(|input| input.source.source.is_remote());
         let (sender, mut receiver) = mpsc::channel(cpu::threads() + if is_remote { REMOTE_CHUNKS } else { 1 });
         let runtime = is_remote.then(Handle::current);
@@ -198,7 +201,7 @@ impl Scan {
             cpu::spawn(move || work(task))
         };
         chunks
-            .flat_map(move |windows| futures::stream::iter(tasks(windows, task_bytes)))
+            .flat_map(move |windows| futures::stream::iter(tasks(windows, summarises, &mut bytes_done)))
             .map(start)
             .buffered(tasks_ahead)
     }
@@ -236,12 +239,14 @@ impl Scan {
     }
 }
 
-fn tasks(windows: Vec<Window>, task_bytes: usize) -> Vec<Vec<Window>> {
+fn tasks(windows: Vec<Window>, may_share: bool, bytes_done: &mut usize) -> Vec<Vec<Window>> {
     let (mut tasks, mut bytes) = (Vec::<Vec<Window>>::new(), 0);
     for window in windows {
         let cost = WINDOW_BYTES + window.mosaics.iter().map(Mosaic::stored_bytes).sum::<usize>();
+        let enough = (*bytes_done / 32).clamp(*TASK_BYTES.start(), *TASK_BYTES.end());
+        *bytes_done += cost;
         match tasks.last_mut() {
-            Some(task) if bytes < task_bytes => task.push(window),
+            Some(task) if may_share && bytes < enough => task.push(window),
             _ => {
                 tasks.push(vec![window]);
                 bytes = 0;

@@ -14,28 +14,13 @@ use rayon::prelude::*;
 use super::Window;
 use super::alignment::{AlignedSource, Lookup};
 use super::blocks::{Block, BlockCache};
+use super::placement::{Pairs, Placement, Run, split};
 use crate::geodesy::Frame;
 use crate::grid::Rect;
 use crate::image::{Image, Layout, Pixels, array_of, bytes_of, pixel_bytes, with_word};
 use crate::kernel::has_data;
 use crate::source::{Source, Tile};
 use crate::{ReadError, TileError};
-
-/// Pairs of a position in the window and one in a block.
-type Pairs = Vec<(u32, u32)>;
-
-/// Which pixels of a block go where in the window.
-#[derive(Debug)]
-enum Placement {
-    /// The block is the window.
-    Whole,
-    /// Each of these columns of each of these rows. Rows are given by the offsets of their starts.
-    Grid {
-        columns: Arc<Pairs>,
-        rows: Arc<Pairs>,
-    },
-    Scattered(Pairs),
-}
 
 /// One block's share of a window. `B` is first the block's number, and then the block.
 #[derive(Debug)]
@@ -83,17 +68,17 @@ impl Mosaic<u64> {
 
     fn add_grids(&mut self, window: &Window, needed: Rect, columns: &[i32], rows: &[i32]) {
         let (tile_width, tile_height) = self.source.tile_size;
-        let row_starts = needed.rows().map(|row| window.offset(row, window.rect.left) as u32);
-        let by_column = split(((needed.left - window.rect.left) as u32..).zip(columns.iter().copied()), tile_width);
-        let by_row = split(row_starts.zip(rows.iter().copied()), tile_height);
+        let columns = ((needed.left - window.rect.left) as u32..).zip(columns).map(|(to, &from)| Run::one(to, from));
+        let rows =
+            needed.rows().zip(rows).map(|(row, &from)| Run::one(window.offset(row, window.rect.left) as u32, from));
+        let (by_column, by_row) = (split(columns.coalesce(Run::join), tile_width), split(rows, tile_height));
         for ((&tile_column, columns), (&tile_row, rows)) in iproduct!(&by_column, &by_row) {
             let Some((tile, image)) = self.image((tile_column, tile_row)) else { continue };
             let Layout { block_width, block_height, .. } = *image.layout();
-            let within =
-                |pairs: &Pairs, size| split(pairs.iter().map(|&(to, from)| (to, from as i32)), size).into_iter();
-            let columns = within(columns, block_width).map(|(index, pairs)| (index, Arc::new(pairs))).collect_vec();
+            let within = |runs: &[Run], size| split(runs.iter().copied(), size).into_iter();
+            let columns = within(columns, block_width).map(|(index, runs)| (index, Arc::new(runs))).collect_vec();
             for (block_row, rows) in within(rows, block_height) {
-                let rows = Arc::new(rows.into_iter().map(|(to, row)| (to, row * block_width as u32)).collect_vec());
+                let rows = Arc::new(rows.iter().map(|row| (row.to, (row.from * block_width) as u32)).collect_vec());
                 self.patches.extend(columns.iter().map(|(block_column, columns)| Patch {
                     tile: Arc::clone(&tile),
                     block: Ok((
@@ -190,15 +175,6 @@ fn whole_block(source: &Source, rect: Rect, needed: Rect) -> Option<Patch<u64>> 
     })
 }
 
-/// Groups pairs by which stretch of `size` their second falls in, and counts that from the stretch's start.
-fn split(pairs: impl Iterator<Item = (u32, i32)>, size: i32) -> BTreeMap<i32, Pairs> {
-    let mut stretches = BTreeMap::<i32, Pairs>::new();
-    for (stretch, run) in &pairs.chunk_by(|(_, from)| from.div_euclid(size)) {
-        stretches.entry(stretch).or_default().extend(run.map(|(to, from)| (to, (from - stretch * size) as u32)));
-    }
-    stretches
-}
-
 impl Mosaic {
     pub fn stored_bytes(&self) -> usize {
         self.patches.iter().flat_map(|patch| &patch.block).map(|(_, block)| block.stored_bytes()).sum()
@@ -272,25 +248,5 @@ impl Mosaic {
                 .for_each_run(length, |to, _, count| (to..to + count).for_each(|pixel| valid.set_bit(pixel, true)));
         }
         Some(NullBuffer::new(valid.finish()))
-    }
-}
-
-impl Placement {
-    /// Calls `copy` with the window's offset, the block's offset and the length of each run of pixels.
-    fn for_each_run(&self, window_pixels: usize, mut copy: impl FnMut(usize, usize, usize)) {
-        match self {
-            Self::Whole => copy(0, 0, window_pixels),
-            Self::Scattered(pairs) => pairs.iter().for_each(|&(to, from)| copy(to as usize, from as usize, 1)),
-            Self::Grid { columns, rows } => {
-                let is_one_run = columns.array_windows().all(|[a, b]| (b.0, b.1) == (a.0 + 1, a.1 + 1));
-                for &(to, from) in rows.iter() {
-                    if is_one_run {
-                        copy((to + columns[0].0) as usize, (from + columns[0].1) as usize, columns.len());
-                    } else {
-                        columns.iter().for_each(|column| copy((to + column.0) as usize, (from + column.1) as usize, 1));
-                    }
-                }
-            }
-        }
     }
 }
