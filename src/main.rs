@@ -7,6 +7,8 @@ mod invoke;
 mod layers;
 mod progress;
 mod query;
+mod run;
+mod schema;
 mod serve;
 mod sources;
 
@@ -30,9 +32,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Worker threads [default: one for each core]
-    #[arg(long, global = true, value_name = "N")]
-    threads: Option<NonZeroUsize>,
+    /// Worker threads [default, or 0: one for each core]
+    #[arg(short, long, global = true, value_name = "N")]
+    threads: Option<usize>,
 }
 
 #[derive(Subcommand)]
@@ -41,6 +43,8 @@ enum Command {
     Batch(Box<batch::Arguments>),
     Invoke(invoke::Arguments),
     Layers(layers::Arguments),
+    Run(run::Arguments),
+    Schema(schema::Arguments),
     Serve(Box<serve::Arguments>),
     Index(index::Arguments),
     Demo(demo::Arguments),
@@ -74,7 +78,11 @@ fn main() {
         let _ = help_or_error.print();
         if help_or_error.use_stderr() { Exit::Refused } else { Exit::Done }.now()
     });
-    start_logging();
+    match &command {
+        Command::Run(arguments) => arguments.start_logging(),
+        _ => start_logging(),
+    }
+    let threads = threads.and_then(NonZeroUsize::new);
     let Err(error) = runtime::run(threads, async || -> Infallible { exit_of(command.run().await).now() });
     exit_of(Err(error)).now()
 }
@@ -97,6 +105,8 @@ impl Command {
             Self::Batch(arguments) => arguments.run().await,
             Self::Invoke(arguments) => arguments.run().await,
             Self::Layers(arguments) => arguments.run().await,
+            Self::Run(arguments) => arguments.run().await,
+            Self::Schema(arguments) => arguments.run(),
             Self::Serve(arguments) => arguments.run().await,
             Self::Index(arguments) => arguments.run().await,
             Self::Demo(arguments) => arguments.run(),

@@ -111,6 +111,11 @@ impl Query {
         })
     }
 
+    /// The columns of the result.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.about.schema)
+    }
+
     /// The physical plan, as an indented tree.
     pub fn explain(&self) -> String {
         displayable(self.plan.as_ref()).indent(false).to_string()

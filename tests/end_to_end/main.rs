@@ -18,4 +18,5 @@ mod remote;
 mod serve;
 mod server_kit;
 mod sql;
+mod workloads;
 mod zone_files;

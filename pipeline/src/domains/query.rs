@@ -1,0 +1,46 @@
+//! `std::raster_sql`: the rows of a Raster SQL query.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use quadrat_engine::catalog::Environment;
+use quadrat_engine::zones::VectorFile;
+use quadrat_engine::{Catalog, Options, Query, Zones};
+use quadrat_formats::Gdal;
+use serde_json::Value;
+
+use super::records::{Records, chunk_of};
+use crate::mistake::{Checked, Within, mistake};
+use crate::plan::Plan;
+use crate::workload::RasterSql;
+
+pub async fn open(plan: &mut Plan, domain: &RasterSql) -> Checked<Records> {
+    let environment = match &domain.environment {
+        Value::String(path) => Environment::read(path.as_ref()),
+        layers => Environment::new(layers.clone()),
+    };
+    let catalog = Catalog::open(environment.within("environment")?, &[], Arc::new(Gdal)).await?;
+    let zones = match &domain.geometry {
+        Value::String(address) => {
+            Zones::union_of(&VectorFile { address, layer: None, crs: None, formats: Some(&Gdal) }).await
+        }
+        geojson => Zones::union_of_geojson(&geojson.to_string()),
+    };
+    plan.inputs
+        .extend([&domain.environment, &domain.geometry].into_iter().filter_map(|path| path.as_str().map(String::from)));
+    let query = Query::plan(&domain.sql, &Arc::new(catalog), zones.within("geometry")?, Options::default())
+        .await
+        .within("sql")?;
+
+    let fields =
+        Vec::from_iter(query.schema().fields().iter().map(|field| (field.name().clone(), field.data_type().clone())));
+    let position = |wanted: &str| fields.iter().position(|(name, _)| name == wanted);
+    let Some((lat, lon)) = position("latitude").zip(position("longitude")) else {
+        mistake!("sql" => "the query must select `latitude` and `longitude`");
+    };
+    let start = || match query.execute() {
+        Ok(answer) => answer.into_batches().map(|batch| chunk_of(batch.map(|batch| batch.columns().to_vec()))).boxed(),
+        Err(error) => futures::stream::iter([chunk_of(Err(error))]).boxed(),
+    };
+    Ok(Records { point: [lat, lon], id: position("id"), fields, count: None, start: Box::new(start) })
+}
