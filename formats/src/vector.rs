@@ -110,7 +110,8 @@ fn layers<'a>(file: &'a Dataset, wanted: Option<&str>) -> Result<Vec<Layer<'a>>,
 }
 
 fn zone(feature: &Feature) -> Result<Zone, ZoneError> {
-    let geometry = feature.geometry().ok_or(ZoneError::Empty)?;
+    // `Feature::geometry` gives a null pointer for a feature that has none.
+    let geometry = feature.geometry_by_index(0).map_err(|_| ZoneError::Empty)?;
     Zone::from_wkb(&geometry.wkb().map_err(|error| ZoneError::Malformed(reason(&error)))?)
 }
 
