@@ -14,7 +14,7 @@ use crate::catalog::{Environment, Prefixes};
 use crate::error::refuse;
 use crate::output::{write_contract_csv, write_json_rows};
 use crate::zones::geojson;
-use crate::{Answer, Error, Options, Query, Result, Zones, text};
+use crate::{Answer, Catalog, Error, Options, Query, Result, Zones, text};
 
 /// How an event ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,14 +76,30 @@ pub fn parse<'a, T: Deserialize<'a>>(event: &'a str) -> Result<T> {
 }
 
 impl Event<'_> {
+    fn sql(&mut self) -> Result<String> {
+        match self.query.take().or(self.sql.take()) {
+            Some(Value::String(sql)) => Ok(sql),
+            _ => refuse!("The event needs a query, as text"),
+        }
+    }
+
     fn question(&mut self) -> Result<(String, Environment)> {
-        let Some(Value::String(sql)) = self.query.take().or(self.sql.take()) else {
-            refuse!("The event needs a query, as text")
-        };
+        let sql = self.sql()?;
         let Some(layers) = self.environment.take().or(self.data_environment.take()) else {
             refuse!("The event needs an environment")
         };
         Ok((sql, Environment::new(layers)?))
+    }
+
+    async fn plan(self, sql: &str, catalog: &Arc<Catalog>, options: Options) -> Result<(Query, Delivery)> {
+        let Some(geometry) = self.geometry else { refuse!("The event needs a geometry") };
+        let delivery = Delivery { is_csv: self.format == "csv", allows_link: self.allow_link == true };
+        if !(delivery.is_csv || self.format == "json" || self.format.is_null()) {
+            refuse!("The format must be \"json\" or \"csv\", not {}", self.format);
+        }
+        let zone = geojson::area(geometry)?;
+        zone.check_degrees()?;
+        Ok((Query::plan(sql, catalog, Zones::one(zone, Crs::Wgs84), options).await?, delivery))
     }
 }
 
@@ -112,15 +128,21 @@ pub async fn plan(event: &[u8], allowed: Option<Prefixes>, options: Options) -> 
     let text = text::decode(event)?;
     let mut event: Event = parse(&text)?;
     let (sql, environment) = event.question()?;
-    let Some(geometry) = event.geometry else { refuse!("The event needs a geometry") };
-    let delivery = Delivery { is_csv: event.format == "csv", allows_link: event.allow_link == true };
-    if !(delivery.is_csv || event.format == "json" || event.format.is_null()) {
-        refuse!("The format must be \"json\" or \"csv\", not {}", event.format);
+    event.plan(&sql, &Arc::new(environment.restricted_to(allowed).into()), options).await
+}
+
+/// As [`plan`], for an event that must take its layers from `catalog`.
+///
+/// # Errors
+/// As [`plan`], and if the event has an environment.
+pub async fn plan_over(event: &[u8], catalog: &Arc<Catalog>, options: Options) -> Result<(Query, Delivery)> {
+    let text = text::decode(event)?;
+    let mut event: Event = parse(&text)?;
+    if event.environment.is_some() || event.data_environment.is_some() {
+        refuse!("The event may not bring an environment: only the server's own layers can be read");
     }
-    let zone = geojson::area(geometry)?;
-    zone.check_degrees()?;
-    let catalog = Arc::new(environment.restricted_to(allowed).into());
-    Ok((Query::plan(&sql, &catalog, Zones::one(zone, Crs::Wgs84), options).await?, delivery))
+    let sql = event.sql()?;
+    event.plan(&sql, catalog, options).await
 }
 
 impl Delivery {

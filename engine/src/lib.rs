@@ -13,6 +13,7 @@ pub mod functions;
 pub mod invoke;
 pub mod notation;
 pub mod output;
+pub mod preview;
 mod query;
 mod rules;
 pub mod runtime;

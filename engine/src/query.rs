@@ -206,6 +206,20 @@ impl Answer {
         Arc::clone(&self.about.schema)
     }
 
+    /// Makes the query fail once it has more rows than `limit`.
+    #[must_use]
+    pub fn at_most(self, limit: usize) -> Self {
+        let mut count = 0;
+        let check = move |rows: Result<Rows>| {
+            count += rows.as_ref().map_or(0, |rows| rows.batch.num_rows());
+            if count > limit {
+                refuse!("The result is over the limit of {limit} rows; group them, or add a LIMIT");
+            }
+            rows
+        };
+        Self { rows: self.rows.map(check).boxed(), ..self }
+    }
+
     /// All the rows, and the features of a list that have none because they failed.
     ///
     /// # Errors

@@ -1,6 +1,7 @@
 //! One band of one file, as blocks of pixels.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use arrow::array::{ArrayData, ArrayRef, make_array};
 use arrow::buffer::{Buffer, NullBuffer};
@@ -88,6 +89,11 @@ pub trait Image: Debug + Send + Sync {
 
     /// The stored bytes of each of these blocks.
     async fn fetch(&self, blocks: &[u64]) -> Result<Vec<Stored>, ReadError>;
+
+    /// The smaller copies of the image that its file holds. They are for pictures, and no query reads them.
+    async fn overviews(&self) -> Result<Vec<Arc<dyn Image>>, ReadError> {
+        Ok(Vec::new())
+    }
 
     /// The cost of decoding a fetched block, counted in compressed bytes.
     fn cost(&self, stored: &Stored) -> usize {

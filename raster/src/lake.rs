@@ -133,6 +133,37 @@ impl TileSet {
         Ok(Source::new(layer, grid, (side, side), tiles, absent_is_zero, known_type))
     }
 
+    /// The column and row of each tile that exists, or `None` if the store cannot be listed.
+    pub(crate) async fn list(&self, layer: &str) -> Result<Option<BTreeSet<(i32, i32)>>, TileError> {
+        let (folder, name) = self.folder_and_name();
+        let names = async { Location::parse(folder)?.names().await }.await;
+        let Some(names) = names.map_err(|cause| self.folder_error(layer, cause))? else { return Ok(None) };
+        // The id may name a folder that holds the file.
+        let name = name.split('/').next().unwrap_or_default();
+        let (world, side) = (self.grid.grid().extent, self.grid.tile_side());
+        let range = |from: i32, to: i32| from.div_euclid(side)..=(to - 1).div_euclid(side);
+        let places = itertools::iproduct!(range(world.left, world.right), range(world.top, world.bottom));
+        let places: BTreeSet<_> =
+            places.filter(|place| names.contains(&name.replace(TILE_ID, &self.tile_id(*place)))).collect();
+        if places.is_empty() {
+            self.check_folder(layer).await?;
+        }
+        Ok(Some(places))
+    }
+
+    fn folder_and_name(&self) -> (&str, &str) {
+        let before = self.address.split(TILE_ID).next().unwrap_or_default();
+        before.rfind('/').map_or((".", &self.address), |end| self.address.split_at(end + 1))
+    }
+
+    fn folder_error(&self, layer: &str, cause: ReadError) -> TileError {
+        TileError {
+            layer: layer.into(),
+            tile: format!("the folder {}", without_secrets(self.folder_and_name().0)),
+            cause,
+        }
+    }
+
     fn tile_id(&self, (column, row): (i32, i32)) -> String {
         let degrees = self.grid.degrees as i32;
         let longitude = |column: i32| format!("{:03}{}", (column * degrees).abs(), if column < 0 { 'W' } else { 'E' });
@@ -169,10 +200,7 @@ impl TileSet {
 
     /// Tells a layer that has no tiles here from one whose address is mistyped.
     async fn check_folder(&self, layer: &str) -> Result<(), TileError> {
-        let before = self.address.split(TILE_ID).next().unwrap_or_default();
-        let (folder, name) = before.rfind('/').map_or((".", &self.address[..]), |end| self.address.split_at(end + 1));
-        let error =
-            |cause| TileError { layer: layer.into(), tile: format!("the folder {}", without_secrets(folder)), cause };
+        let ((folder, name), error) = (self.folder_and_name(), |cause| self.folder_error(layer, cause));
         let files = async { Location::parse(folder)?.first_files(FILES_PER_LISTING).await }.await.map_err(error)?;
         let Some(files) = files else {
             tracing::warn!("layer {layer} has no tile here; check its address if it should");

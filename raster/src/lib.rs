@@ -14,6 +14,7 @@ pub mod grid;
 pub mod image;
 pub mod kernel;
 pub mod lake;
+pub mod preview;
 pub mod scan;
 pub mod source;
 pub mod store;

@@ -220,6 +220,16 @@ impl Meanings {
         Lookup::call(format!("{}.{purpose}", self.layer), listed, result(None), result(None), rank)
     }
 
+    /// Each meaning by rank, or `None` for one that only the `nodata` code has.
+    pub fn of_data(&self, nodata: Option<f64>) -> Vec<Option<String>> {
+        let listed = self.listed.iter().filter(|(code, _)| Some(**code as f64) != nodata).map(|(_, rank)| *rank);
+        let mut names = vec![None; self.ranked.len()];
+        for rank in listed.chain([self.of_unlisted]).flatten() {
+            names[rank] = Some(self.ranked[rank].to_string());
+        }
+        names
+    }
+
     /// The meanings as a short list.
     pub fn summary(&self) -> String {
         match &self.ranked[..] {

@@ -31,6 +31,7 @@ use quadrat_raster::zone::{Membership, Zone};
 
 use self::exec::Output;
 pub(crate) use self::exec::RasterScanExec;
+pub(crate) use self::open::Stored;
 pub(crate) use self::scope::{Layout, Scope};
 pub(crate) use self::tally::{MeasureSpec, TallySpec, TallyTable};
 use crate::catalog::Layer;

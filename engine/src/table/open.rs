@@ -25,10 +25,10 @@ use crate::{Catalog, Result, Zones};
 const PROJECTED_REACH_M: f64 = 1e6;
 
 /// A stored layer, on its own grid.
-struct Stored<'a> {
+pub(crate) struct Stored<'a> {
     definition: &'a Definition,
     storage: &'a Storage,
-    frame: Frame,
+    pub frame: Frame,
 }
 
 impl RasterTable {
@@ -126,7 +126,12 @@ impl RasterTable {
 }
 
 impl<'a> Stored<'a> {
-    fn new(definition: &'a Definition, storage: &'a Storage, zones: &Zones, projector: &dyn Projector) -> Result<Self> {
+    pub fn new(
+        definition: &'a Definition,
+        storage: &'a Storage,
+        zones: &Zones,
+        projector: &dyn Projector,
+    ) -> Result<Self> {
         let (grid, crs) = match storage {
             Storage::Tiles(tiles) => (tiles.grid.grid(), Some(Crs::Wgs84)),
             Storage::Band(file, _) if !file.dataset.is_placed && zones.crs.is_geographic() => {

@@ -101,7 +101,7 @@ impl Frame {
         if self.pixel_side_m <= 100.0 { 64 } else { 16 }
     }
 
-    fn to_earth(&self, positions: impl IntoIterator<Item = Coord>) -> Vec<Coord> {
+    pub(crate) fn to_earth(&self, positions: impl IntoIterator<Item = Coord>) -> Vec<Coord> {
         let mut points = positions.into_iter().map(|position| self.grid.point(position)).collect_vec();
         if let Some(transform) = &self.to_wgs84 {
             transform.apply(&mut points);

@@ -3,6 +3,7 @@
 mod clients;
 mod secrets;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -261,6 +262,16 @@ impl Location {
                 files => Ok(Some(files)),
             },
         }
+    }
+
+    /// The names of the files and folders in this folder, or `None` if the store cannot tell.
+    pub(crate) async fn names(&self) -> Result<Option<HashSet<String>>, ReadError> {
+        if self.scheme == Scheme::Http {
+            return Ok(None);
+        }
+        let listing = self.store.list_with_delimiter(Some(&self.path)).await.map_err(|error| self.explain(&error))?;
+        let paths = listing.objects.iter().map(|object| &object.location).chain(&listing.common_prefixes);
+        Ok(Some(paths.filter_map(|path| path.filename().map(String::from)).collect()))
     }
 
     /// A store's error as ours, without this address's secrets.

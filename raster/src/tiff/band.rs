@@ -10,11 +10,13 @@ use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::compute::cast;
 use async_trait::async_trait;
 use futures::future::{try_join, try_join_all};
+use tokio::sync::OnceCell;
 
 use super::codec::Codec;
-use super::directory::{Directory, Entry, tag};
+use super::directory::{Directory, Encoding, Entry, tag};
 use super::file::File;
 use super::samples::{Predictor, Samples};
+use super::{MAX_DIRECTORIES, SUBFILE_MASK, SUBFILE_OVERVIEW};
 use crate::ReadError;
 use crate::grid::MAX_INDEX;
 use crate::image::{Image, Layout, MAX_BLOCK_BYTES, Pixels, array_of, bytes_of, pixel_bytes};
@@ -41,6 +43,9 @@ pub struct Blocks {
     stored_per_plane: u64,
     /// The value of a block with no bytes.
     sparse: ArrayRef,
+    /// Whether this is an image or a mask, and where the directory after it is.
+    subfile: (u64, Encoding, u64),
+    overviews: OnceCell<Vec<Arc<Blocks>>>,
 }
 
 impl Blocks {
@@ -109,7 +114,26 @@ impl Blocks {
             split_strip_rows,
             stored_per_plane,
             sparse,
+            subfile: (number(tag::SUBFILE_TYPE, 0), directory.encoding, directory.next),
+            overviews: OnceCell::new(),
         })
+    }
+
+    async fn read_overviews(&self) -> Result<Vec<Arc<Self>>, ReadError> {
+        let ((kind, encoding, mut offset), mut overviews) = (self.subfile, Vec::new());
+        for _ in 0..MAX_DIRECTORIES {
+            if offset == 0 {
+                break;
+            }
+            let directory = Directory::read(&self.file, encoding, offset).await?;
+            if directory.integer(tag::SUBFILE_TYPE) == Some(kind & SUBFILE_MASK | SUBFILE_OVERVIEW) {
+                // One in a codec that only GDAL reads, such as JPEG, is done without.
+                let blocks = Self::new(&self.file, &directory).ok();
+                overviews.extend(blocks.filter(|blocks| blocks.bands == self.bands).map(Arc::new));
+            }
+            offset = directory.next;
+        }
+        Ok(overviews)
     }
 
     async fn locate(&self, plane: u64, block: u64) -> Result<Range<u64>, ReadError> {
@@ -200,6 +224,11 @@ impl Image for Band {
         let plane = (self.index / self.blocks.samples.interleaved) as u64;
         let ranges = try_join_all(blocks.iter().map(|&block| self.blocks.locate(plane, block))).await?;
         self.blocks.file.ranges(&ranges).await
+    }
+
+    async fn overviews(&self) -> Result<Vec<Arc<dyn Image>>, ReadError> {
+        let overviews = self.blocks.overviews.get_or_try_init(|| self.blocks.read_overviews()).await?;
+        Ok(overviews.iter().map(|blocks| Self::image(blocks, self.index)).collect())
     }
 
     fn decode(&self, block: u64, stored: &Stored) -> Result<Pixels, ReadError> {
