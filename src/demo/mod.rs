@@ -1,10 +1,13 @@
 //! `quadrat demo`.
 
+mod birds;
 mod landscape;
+mod noise;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use quadrat_engine::output::{Destination, OutputFile};
 use quadrat_engine::{Error, Result};
 use quadrat_formats::{GdalType, GeoTiff};
 use quadrat_raster::crs::Crs;
@@ -29,7 +32,7 @@ const ALERTS: &str = "gfw_integrated_alerts__date_conf";
 const NOTE: (&str, &str) =
     ("README.txt", "Written by `quadrat demo`. The layers have real names, but every pixel is made up.\n");
 
-/// Write a small made-up lake and zones to try queries on
+/// Write a made-up lake, zones, points and a workload to try Quadrat on
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  quadrat demo demo")]
 pub struct Arguments {
@@ -57,8 +60,10 @@ impl Arguments {
         for (name, document) in
             [("environment.json", environment()), ("concession.geojson", concession()), ("plots.geojson", plots())]
         {
-            std::fs::write(folder.join(name), format!("{document:#}\n"))?;
+            write_file(&folder.join(name), |out| writeln!(out, "{document:#}"))?;
         }
+        write_file(&folder.join("workload.yml"), |out| out.write_all(include_bytes!("workload.yml")))?;
+        write_file(&folder.join("birds.csv"), birds::write)?;
         let folder = folder.display();
         writeln!(
             std::io::stdout(),
@@ -71,6 +76,12 @@ impl Arguments {
         )?;
         Ok(Exit::Done)
     }
+}
+
+fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> std::io::Result<()> {
+    let mut file = OutputFile::create(Destination::File(path))?;
+    write(file.writer())?;
+    file.commit()
 }
 
 fn write_layer<T: GdalType + Copy>(
