@@ -37,4 +37,27 @@ need_python() {
   .tools/python/bin/pip install --quiet --disable-pip-version-check "$@"
 }
 
+# Fetches the web page's libraries from npm, for the build to embed. The page then needs no internet.
+need_page_libraries() {
+  local folder=server/page/vendor path scratch archive
+  while read -r path _; do
+    [[ -f $folder/$path ]] && continue
+    command -v npm >/dev/null || need_packages npm </dev/null
+    scratch=$(mktemp -d)
+    archive=$(npm pack --silent --no-update-notifier --pack-destination "$scratch" "${path%%/*}" </dev/null)
+    tar -xzf "$scratch/$archive" -C "$scratch" --touch --no-same-owner "package/${path#*/}"
+    mkdir -p "$(dirname "$folder/$path")"
+    mv "$scratch/package/${path#*/}" "$folder/$path.part"
+    mv "$folder/$path.part" "$folder/$path"
+    rm -r "$scratch"
+  done <"$folder/files.txt"
+}
+
+# Installs the tools that build, check and test the web page.
+need_page_tools() {
+  command -v npm >/dev/null || need_packages npm
+  [[ server/page/node_modules/.package-lock.json -nt server/page/package-lock.json ]] ||
+    npm --prefix server/page ci --silent --no-audit --no-fund --no-update-notifier --ignore-scripts
+}
+
 need_packages build-essential ca-certificates pkg-config libgdal-dev

@@ -5,8 +5,10 @@
 mod access;
 mod error;
 mod limits;
+mod page;
 mod png;
 mod points;
+mod rasters;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -27,6 +29,7 @@ pub use access::Origin;
 use error::HttpError;
 pub use limits::Limits;
 pub use points::Points;
+pub use url::Url;
 
 /// How long the requests in flight may take once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
@@ -39,6 +42,8 @@ pub struct Site {
     pub points: Points,
     /// What a query may take.
     pub limits: Limits,
+    /// A MapLibre style for the page, in place of its country outlines.
+    pub basemap: Option<Url>,
     /// The other web sites that may read replies.
     pub allowed_origins: Vec<Origin>,
 }
@@ -48,6 +53,8 @@ impl Site {
         Router::new()
             .route("/health", get(async || Json(json!({"status": "ok"}))))
             .merge(self.points.routes(self.limits))
+            .merge(page::routes(self.basemap.as_ref()))
+            .merge(rasters::routes(&self.catalog, self.limits))
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use futures::FutureExt;
 use quadrat_engine::Result;
-use quadrat_server::{Limits, Origin, Server, Site};
+use quadrat_server::{Limits, Origin, Server, Site, Url};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Exit;
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// The address to listen on. Whoever can reach it can read all that is served
     #[arg(long, value_name = "H", default_value = "127.0.0.1")]
     host: String,
+    /// A MapLibre style to draw under the layers [default: country outlines]
+    #[arg(long, value_name = "URL")]
+    basemap: Option<Url>,
     /// Let another web site use this server, or * for any site
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<Origin>,
@@ -73,6 +76,7 @@ impl Arguments {
             catalog: self.sources.open().await?,
             points: self.points.open().await?,
             limits: self.limits.into(),
+            basemap: self.basemap,
             allowed_origins: self.allow_origin,
         };
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

@@ -16,6 +16,8 @@ mod rasters;
 mod recipes;
 mod remote;
 mod serve;
+mod serve_layers;
+mod serve_query;
 mod server_kit;
 mod sql;
 mod workloads;
