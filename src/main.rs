@@ -109,7 +109,7 @@ impl Command {
             Self::Schema(arguments) => arguments.run(),
             Self::Serve(arguments) => arguments.run().await,
             Self::Index(arguments) => arguments.run().await,
-            Self::Demo(arguments) => arguments.run(),
+            Self::Demo(arguments) => arguments.run().await,
         }
     }
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use quadrat_engine::output::{Destination, OutputFile};
 use quadrat_engine::{Error, Result};
 use quadrat_formats::{GdalType, GeoTiff};
+use quadrat_points::Options;
 use quadrat_raster::crs::Crs;
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -42,7 +43,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn run(self) -> Result<Exit> {
+    pub async fn run(self) -> Result<Exit> {
         let folder = &self.folder;
         let is_demo = std::fs::read_to_string(folder.join(NOTE.0)).is_ok_and(|note| note == NOTE.1);
         if !is_demo && folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
@@ -64,18 +65,33 @@ impl Arguments {
         }
         write_file(&folder.join("workload.yml"), |out| out.write_all(include_bytes!("workload.yml")))?;
         write_file(&folder.join("birds.csv"), birds::write)?;
-        let folder = folder.display();
-        writeln!(
-            std::io::stdout(),
-            "Wrote a made-up forest to {folder}. Try:\n\n  \
-             quadrat layers --env {folder}/environment.json\n  \
-             quadrat query --env {folder}/environment.json --geometry {folder}/concession.geojson \\\n    \
-             --sql \"SELECT SUM(area__ha) FROM data GROUP BY {LOSS}\"\n  \
-             quadrat query --env {folder}/environment.json --features {folder}/plots.geojson --id-field plot \\\n    \
-             --sql \"SELECT SUM(area__ha) FROM data WHERE {LOSS} > 2020\""
-        )?;
+        let [csv, out] = ["birds.csv", "birds"].map(|name| folder.join(name).to_string_lossy().into_owned());
+        quadrat_points::build(Options { inputs: vec![csv], out, ..Options::default() }).await?;
+        write!(std::io::stdout(), "{}", commands(&folder.to_string_lossy()))?;
         Ok(Exit::Done)
     }
+}
+
+fn commands(name: &str) -> String {
+    let folder = shlex::try_quote(name).unwrap_or_default();
+    format!(
+        r#"Wrote a made-up forest and its birds to {name}. Try:
+
+  # Look at it, and draw a shape to ask about
+  quadrat serve --env {folder}/environment.json --points birds={folder}/birds
+
+  # Ask from the command line
+  quadrat layers --env {folder}/environment.json
+  quadrat query --env {folder}/environment.json --geometry {folder}/concession.geojson \
+    --sql "SELECT SUM(area__ha) FROM data GROUP BY {LOSS}"
+  quadrat query --env {folder}/environment.json --features {folder}/plots.geojson --id-field plot \
+    --sql "SELECT SUM(area__ha) FROM data WHERE {LOSS} > 2020"
+
+  # Index points, and run a pipeline
+  quadrat index {folder}/birds.csv --out {folder}/recent_birds --where "year >= 2020"
+  (cd {folder} && quadrat run workload.yml)
+"#
+    )
 }
 
 fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> std::io::Result<()> {

@@ -32,9 +32,9 @@ export interface LayerTiles {
 export interface Column {
   name: string;
   type: string;
-  min?: unknown;
-  max?: unknown;
-  values?: (string | boolean)[] | null;
+  min?: number;
+  max?: number;
+  values?: string[];
 }
 
 export interface PointTiles {

@@ -18,7 +18,7 @@ async function start(): Promise<void> {
   const [settings, layers, sources] = await Promise.all([
     get<Settings>("page.json"),
     get<Layer[]>("layers"),
-    get<string[]>("points").catch(() => []),
+    get<string[]>("points"),
   ]);
   const hasView = savedView() !== undefined;
   const map = await openMap(await loadLibraries(settings.libraries), settings.basemap);

@@ -110,7 +110,7 @@ export function explorePoints(map: MapLibre, sources: string[]): Job {
 }
 
 function drawPixels(map: MapLibre, path: string, query: string): void {
-  // Each is drawn two screen pixels wide, so that a lone record can be seen.
+  // Each is drawn larger than a screen pixel, so that a lone record can be seen.
   const tiles = [tileUrl(path, `.png?size=256&style=classic.point${query && `&${query}`}`)];
   const paint = { "raster-resampling": "nearest", "raster-fade-duration": 0 };
   const layer = { id: "points", type: "raster" as const, source: { type: "raster", tiles, tileSize: 384 }, paint };

@@ -55,7 +55,7 @@ export class Filters {
       remember(PREFIX + name, ...(text ? [text] : []));
       this.onChange();
     };
-    const control = column.values ? menu : typeof column.min === "number" ? range : text;
+    const control = column.values || column.type === "boolean" ? menu : column.min !== undefined ? range : text;
     const row = make("div", { className: "filter" }, make("span", {}, name), ...control(column, value, set));
     this.rows.append(row);
     [...this.adder.options].find((option) => option.value === name)?.remove();
@@ -71,7 +71,7 @@ function chosen(): [string, string][] {
 }
 
 function menu({ name, values }: Column, value: string, set: Setter): HTMLElement[] {
-  const choices = new Set(["", ...(values ?? []).map(String), value]);
+  const choices = new Set(["", ...(values ?? ["true", "false"]), value]);
   const options = [...choices].map((it) => make("option", { value: it, selected: it === value }, it || "Any"));
   const select = make("select", { ariaLabel: name, onchange: () => set(select.value) }, ...options);
   return [select];
