@@ -62,7 +62,8 @@ fn lake() -> Site {
 
 #[tokio::test]
 async fn tiles_have_the_colours_of_their_legend() {
-    let server = lake().serve("--env env.json");
+    let site = lake();
+    let server = site.serve("--env env.json");
     let (nodata, one, two, three, gap) = ((2.25, 0.75), (0.75, 0.75), (2.25, 0.25), (2.75, 0.25), (1.75, 0.25));
     let list = server.get("/layers").await;
     let kinds = Vec::from_iter(list.json().as_array().unwrap().iter().map(|layer| layer["kind"].clone()));
@@ -101,7 +102,8 @@ async fn tiles_have_the_colours_of_their_legend() {
 
 #[tokio::test]
 async fn a_wrong_request_or_layer_is_named() {
-    let server = lake().serve("--env env.json");
+    let site = lake();
+    let server = site.serve("--env env.json");
     server.get("/layers/covre.json").await.fails(404, "Did you mean cover?");
     server.get("/layers/broken/0/0/0.png").await.fails(500, "badly defined");
     server.get("/layers/mistyped/0/0/0.png").await.fails(500, "cdoes");
@@ -189,7 +191,8 @@ async fn a_tile_over_too_many_files_is_thinned_and_still_true() {
 
 #[tokio::test]
 async fn the_page_has_its_files_and_allows_no_other_script() {
-    let server = Site::with_sixteen().serve("--raster v=v.tif");
+    let site = Site::with_sixteen();
+    let server = site.serve("--raster v=v.tif");
     let page = server.get_with("/", &[("sec-fetch-site", "cross-site"), ("sec-fetch-dest", "document")]).await;
     let policy = page.header("content-security-policy").unwrap();
     assert!(page.text().contains("page.min.js") && policy.starts_with("default-src 'self'") && !policy.contains('*'));

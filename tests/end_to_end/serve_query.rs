@@ -27,7 +27,8 @@ fn start(server: &Server, length: usize, body: &str) -> TcpStream {
 
 #[tokio::test]
 async fn it_answers_as_the_contract_says() {
-    let server = Site::with_sixteen().serve("--raster v=v.tif");
+    let site = Site::with_sixteen();
+    let server = site.serve("--raster v=v.tif");
     // The western half: 1 + 2 + 5 + 6 + 9 + 10 + 13 + 14.
     let reply = server.post("/query", event("SELECT SUM(v), SUM(area__ha) FROM v")).await.json();
     let rows = json!([{"v": 60, "area__ha": band_area_ha(0.0, 4.0, 2.0)}]);
@@ -70,7 +71,8 @@ async fn an_unreadable_tile_is_an_error_and_never_a_number() {
 
 #[tokio::test]
 async fn limits_are_errors_that_name_them() {
-    let server = Site::with_sixteen().serve("--raster v=v.tif --max-rows 7");
+    let site = Site::with_sixteen();
+    let server = site.serve("--raster v=v.tif --max-rows 7");
     server.post("/query", event("SELECT v FROM v")).await.fails(400, "limit of 7 rows");
     assert_eq!(server.post("/query", event("SELECT v FROM v LIMIT 7")).await.json()["data"][6]["v"], 13);
 

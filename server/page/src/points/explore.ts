@@ -11,7 +11,7 @@ import { Filters } from "./filters";
 
 /** The server's `classic.point` style. */
 const PIXEL_CLASSES = [
-  { name: "1–10", colour: "#ffff00" },
+  { name: "≤ 10", colour: "#ffff00" },
   { name: "≤ 100", colour: "#ffcc00" },
   { name: "≤ 1k", colour: "#ff9900" },
   { name: "≤ 10k", colour: "#ff6600" },
@@ -19,7 +19,7 @@ const PIXEL_CLASSES = [
   { name: "more", colour: "#c2002d" },
 ];
 /** One for each power of ten. */
-const HEXAGON_COLOURS = ["#433e85", "#2a7f9e", "#3fbf8a", "#d6e546", "#fff3b0", "#ffffff"];
+const HEXAGON_COLOURS = ["#433e85", "#2a7f9e", "#3fbf8a", "#d6e546", "#fda43c", "#f0433d"];
 const HEXAGON_LABELS = ["1", "10", "100", "1k", "10k", "100k"];
 
 export function explorePoints(map: MapLibre, sources: string[]): Job {
