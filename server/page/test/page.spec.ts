@@ -59,7 +59,7 @@ test("both jobs fit a phone", async ({ page, site }) => {
   await page.getByRole("button", { name: "Run" }).click();
   await expect(page.locator("#chart")).toBeInViewport();
   await expectFit();
-  await page.getByLabel("Explore points").check();
+  await page.getByRole("radio", { name: "Explore points" }).check();
   await expect(page.getByLabel("year from")).toBeVisible();
   await expectFit();
 });

@@ -9,7 +9,7 @@ test("filters change the map, hexagons tell their count, and the link keeps it a
   const expectTotal = (keep: (cells: string[]) => boolean) =>
     expect(total).toHaveText(records.filter((line) => keep(line.split(","))).length.toLocaleString("en-GB"));
   await page.goto(site.url);
-  await page.getByLabel("Explore points").check();
+  await page.getByRole("radio", { name: "Explore points" }).check();
   await expectTotal(() => true);
   await expect(page.locator("#legend")).toContainText("Records in a pixel");
   const all = await picture(page);

@@ -151,7 +151,7 @@ test("an error is beside the query, and users' text stays text", async ({ page, 
   await expect(page.locator("img")).toHaveCount(1);
 
   await run(page, "SELECT MAX(9007199254740993) AS exact FROM data");
-  await expect(page.locator("#table td")).toHaveText("9,007,199,254,740,993");
+  await expect(page.locator("#table td")).toHaveText(["9,007,199,254,740,993"]);
   await run(page, 'SELECT SUM("<b>nothing") FROM data');
   await expect(page.locator("#sql-error")).toContainText("<b>nothing");
   await expect(page.locator("#result")).toBeHidden();

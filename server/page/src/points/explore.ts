@@ -76,7 +76,7 @@ export function explorePoints(map: MapLibre, sources: string[]): Job {
     const cell = at && map.queryRenderedFeatures(at, { layers: ["points"] })[0]?.properties;
     map.setFilter("picked", ["==", ["get", "h3"], cell?.h3 ?? ""]);
     tooltip.replaceChildren(...(cell ? [make("strong", {}, counted(cell.total, "record")), `\n${cell.h3}`] : []));
-    if (at) styled(tooltip, { left: `${at.x}px`, top: `${at.y}px` });
+    if (at) styled(tooltip, { left: `clamp(70px, ${at.x}px, 100% - 70px)`, top: `${at.y < 70 ? at.y + 80 : at.y}px` });
   };
   map.on("mousemove", (event) => point(event.point));
   map.on("click", (event) => point(event.point));

@@ -21,12 +21,18 @@ export function askRaster(map: MapLibre, layers: Layer[]): Job {
     running?.abort();
     running = undefined;
     button.textContent = "Run";
+    find("section", "result").ariaBusy = "false";
+  };
+  const cancel = () => {
+    stop();
+    result.clear();
   };
   const run = async (geometry: MultiPolygon = zone.shapeOrView()) => {
     stop();
     const [question, started, own] = [{ query: sql.value, geometry }, performance.now(), new AbortController()];
     running = own;
     button.textContent = "Stop";
+    find("section", "result").ariaBusy = "true";
     error.textContent = "";
     remember("sql", sql.value);
     try {
@@ -43,8 +49,7 @@ export function askRaster(map: MapLibre, layers: Layer[]): Job {
   };
 
   const zone = new Zone(map, (shape) => {
-    stop();
-    result.clear();
+    cancel();
     if (shape) run(shape);
   });
   const result = new Result(map);
@@ -59,7 +64,7 @@ export function askRaster(map: MapLibre, layers: Layer[]): Job {
   sql.onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run();
   };
-  button.onclick = () => (running ? stop() : run());
+  button.onclick = () => (running ? cancel() : run());
 
   const menu = find("select", "examples");
   list.onChange = (shown) => {
@@ -90,8 +95,7 @@ export function askRaster(map: MapLibre, layers: Layer[]): Job {
     },
     leave() {
       isActive = false;
-      stop();
-      result.clear();
+      cancel();
       zone.setActive(false);
       list.hide();
     },
