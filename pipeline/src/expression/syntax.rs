@@ -207,7 +207,8 @@ impl Masked {
     pub fn new(text: &str, keeps_backslashes: bool) -> Result<Self, String> {
         let quoting = if keeps_backslashes { Quoting::Raw } else { Quoting::Bare };
         let mut masked = Self { text: String::new(), holes: Vec::new() };
-        for piece in pieces(&mut Parser::new(text), quoting).map_err(not_understood(text))? {
+        let whole = Node::typed(text)?.map(|node| Ok(vec![Piece::Hole(node)]));
+        for piece in whole.unwrap_or_else(|| pieces(&mut Parser::new(text), quoting)).map_err(not_understood(text))? {
             match piece {
                 Piece::Text(text) => masked.text += &text,
                 Piece::Hole(node) => {
