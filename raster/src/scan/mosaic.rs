@@ -146,7 +146,7 @@ impl Mosaic<u64> {
     pub fn resolve(self, cache: &mut BlockCache) -> Mosaic {
         let claim = |Patch { tile, block, placement }| {
             let block = block.map(|(image, index)| {
-                let block = cache.block(&image, index, !matches!(placement, Placement::Whole));
+                let block = cache.block(&image, index, !placement.takes_all_of(image.layout()));
                 (image, block)
             });
             Patch { tile, block, placement }

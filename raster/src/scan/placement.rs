@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::image::Layout;
+
 /// Pairs of a position in the window and one in a block.
 pub type Pairs = Vec<(u32, u32)>;
 
@@ -56,6 +58,18 @@ pub enum Placement {
 }
 
 impl Placement {
+    /// Whether the window has every pixel of the block, so that keeping the block for another would only take memory.
+    pub fn takes_all_of(&self, block: &Layout) -> bool {
+        match self {
+            Self::Whole => true,
+            Self::Grid { columns, rows } => {
+                matches!(&columns[..], [run] if run.count == block.block_width)
+                    && rows.len() == block.block_height as usize
+            }
+            Self::Scattered(_) => false,
+        }
+    }
+
     /// Calls `copy` with the window's offset, the block's offset and the length of each run of pixels.
     pub fn for_each_run(&self, window_pixels: usize, mut copy: impl FnMut(usize, usize, usize)) {
         match self {
