@@ -44,9 +44,11 @@ pub fn failing(error: Error) -> Batches {
     futures::stream::iter([ready(Err(error))]).boxed()
 }
 
-/// Does the batches' work on every core, and yields them in order.
+/// Does the batches' work on every core, and yields them in order. Nothing follows an error.
 pub fn computed(batches: Batches) -> BoxStream<'static, Result<Rows>> {
-    batches.map(cpu::spawn).buffered(2 * cpu::threads()).boxed()
+    let mut is_sound = true;
+    let until_error = move |rows: &Result<Rows>| std::future::ready(std::mem::replace(&mut is_sound, rows.is_ok()));
+    batches.map(cpu::spawn).buffered(2 * cpu::threads()).take_while(until_error).boxed()
 }
 
 /// The first `count` rows. Nothing after them is asked for, and progress counts them alone.

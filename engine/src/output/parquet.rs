@@ -35,7 +35,8 @@ pub(super) async fn write(answer: Answer, has_geometry: bool, out: &mut (dyn Wri
         .iter()
         .map(|field| Field::new(field.name(), plain(field.data_type()), true))
         .collect();
-    let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+    // Coercing names the items of a list as the format's specification does.
+    let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY).set_coerce_types(true);
     if has_geometry {
         if fields.iter().any(|field| field.name() == GEOMETRY) {
             refuse!("GeoParquet needs the name {GEOMETRY} for itself; give that column an alias");

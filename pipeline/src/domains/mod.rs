@@ -4,6 +4,7 @@ mod delimited;
 mod query;
 mod raster;
 mod records;
+mod surface;
 mod table;
 mod vector;
 

@@ -14,20 +14,26 @@ use crate::mistake::{Checked, Within, mistake};
 use crate::plan::Plan;
 use crate::workload::RasterSql;
 
+/// Inline JSON may be quoted, or stand in a YAML block.
+fn unquoted(value: &Value) -> Value {
+    let json = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+    json.filter(|json: &Value| json.is_array() || json.is_object()).unwrap_or_else(|| value.clone())
+}
+
 pub async fn open(plan: &mut Plan, domain: &RasterSql) -> Checked<Records> {
-    let environment = match &domain.environment {
+    let [layers, geometry] = [&domain.environment, &domain.geometry].map(unquoted);
+    let environment = match &layers {
         Value::String(path) => Environment::read(path.as_ref()),
         layers => Environment::new(layers.clone()),
     };
     let catalog = Catalog::open(environment.within("environment")?, &[], Arc::new(Gdal)).await?;
-    let zones = match &domain.geometry {
+    let zones = match &geometry {
         Value::String(address) => {
             Zones::union_of(&VectorFile { address, layer: None, crs: None, formats: Some(&Gdal) }).await
         }
         geojson => Zones::union_of_geojson(&geojson.to_string()),
     };
-    plan.inputs
-        .extend([&domain.environment, &domain.geometry].into_iter().filter_map(|path| path.as_str().map(String::from)));
+    plan.inputs.extend([&layers, &geometry].into_iter().filter_map(|path| path.as_str().map(String::from)));
     let query = Query::plan(&domain.sql, &Arc::new(catalog), zones.within("geometry")?, Options::default())
         .await
         .within("sql")?;

@@ -1,24 +1,27 @@
 //! `std::vector`: a row for each feature, read by the same code as `--features`.
 
+use std::ffi::OsStr;
+use std::path::Path;
+
 use datafusion::arrow::array::{Array, ArrayRef, Float64Array, new_null_array};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
 use futures::StreamExt;
-use geo::InteriorPoint;
 use geo_types::Coord;
 use itertools::Itertools;
+use quadrat_engine::text::suggestion;
 use quadrat_engine::zones::VectorFile;
 use quadrat_engine::{Error, Result};
 use quadrat_formats::Gdal;
 use quadrat_raster::crs::{Crs, Projector};
 use quadrat_raster::features::{Features, position_of};
 use quadrat_raster::store::without_secrets;
-use quadrat_raster::zone::{Zone, ZoneError};
 use rayon::prelude::*;
 
 use super::records::{Records, check_degrees, chunk_of, id_field, widen, widened_type};
+use super::surface::point_on_surface;
 use crate::expression::common_type;
-use crate::mistake::{Checked, Within};
+use crate::mistake::{Checked, Within, mistake};
 use crate::plan::Plan;
 use crate::rasters::no_crs;
 use crate::rows::{BATCH_ROWS, array, ranges};
@@ -31,14 +34,18 @@ struct Layer {
 
 pub async fn open(plan: &mut Plan, domain: &Vector) -> Checked<Records> {
     let file = VectorFile { address: &domain.input_file, layer: None, crs: None, formats: Some(&Gdal) };
-    let (names, key) = (
-        match &domain.layer {
-            Some(name) => vec![Some(name.clone())],
-            None => file.layers().within("input_file")?,
-        },
-        domain.unit_id_key.as_deref(),
-    );
-    let mut layers = Vec::new();
+    let (key, mut layers) = (domain.unit_id_key.as_deref(), Vec::new());
+    let mut names = file.layers().within("input_file")?;
+    // As GDAL has it, the one layer of a GeoJSON, CSV or Parquet file is named after the file.
+    let stem = Path::new(&domain.input_file).file_stem().and_then(OsStr::to_str);
+    if let Some(wanted) = domain.layer.as_deref().filter(|wanted| names != [None] || stem != Some(wanted)) {
+        let known = names.iter().flatten().collect_vec();
+        let Some(index) = position_of(wanted, &known) else {
+            let listed = if known.is_empty() { "none".into() } else { known.iter().join(", ") };
+            mistake!("layer" => "there is no layer `{wanted}` (there are: {listed}){}", suggestion(wanted, known));
+        };
+        names = vec![names.swap_remove(index)];
+    }
     for name in &names {
         layers.push(Layer::read(plan, VectorFile { layer: name.as_deref(), ..file }, key).await.within("input_file")?);
     }
@@ -95,16 +102,6 @@ impl Layer {
         }
         Ok(Self { points, fields })
     }
-}
-
-fn point_on_surface(zone: Result<Zone, ZoneError>) -> Result<Option<Coord>, ZoneError> {
-    let geometry = match zone {
-        Ok(zone) => zone.to_geometry(),
-        Err(ZoneError::OtherShape(_, geometry)) => Some(*geometry),
-        Err(ZoneError::Empty) => None,
-        Err(error) => return Err(error),
-    };
-    Ok(geometry.and_then(|geometry| geometry.interior_point()).map(|point| point.0))
 }
 
 /// One field of all the layers, in a type that holds the values of each.

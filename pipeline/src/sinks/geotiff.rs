@@ -28,6 +28,8 @@ use crate::workload::{Compress, Dtype, Geotiff, Reduce};
 
 /// GDAL holds the offset of every tile in memory.
 const MAX_TILES: i64 = 1 << 24;
+/// A row of tiles is complete all at once. Storing a few with each batch keeps the other sinks from waiting.
+const TILES_AT_ONCE: usize = 2;
 
 struct Image {
     label: Arc<str>,
@@ -226,9 +228,8 @@ impl Image {
             if let Some(lag) = self.lag {
                 furthest = rows.values().last().map_or(furthest, |&last| last.max(furthest));
                 let done = (furthest - lag).max(0);
-                tiles
-                    .take_rows(if self.sheet.is_rect { height - done..i64::MAX } else { 0..done })
-                    .try_for_each(&mut store)?;
+                let complete = tiles.take_rows(if self.sheet.is_rect { height - done..i64::MAX } else { 0..done });
+                complete.take(TILES_AT_ONCE).try_for_each(&mut store)?;
             }
         }
         tiles.take_rows(0..i64::MAX).try_for_each(&mut store)?;

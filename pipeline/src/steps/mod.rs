@@ -188,6 +188,7 @@ fn preview(
         Ok(rows)
     };
     plan.stream(reads, |batches| computed(batches).map(move |rows| ready(show(rows))).boxed());
+    plan.has_effects = true;
     plan.end_preview(unknown);
     Ok(())
 }

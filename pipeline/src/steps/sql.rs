@@ -60,7 +60,7 @@ pub async fn add(plan: &mut Plan, text: &str) -> Checked<()> {
     let outputs: Arc<[_]> = set_columns(plan, &logical, &before)?.into();
 
     // The steps before this one act on every row, even those that a LIMIT has no use for.
-    let (must_drain, label) = (plan.has_effects, plan.label.clone());
+    let (must_drain, label) = (plan.has_effects && !plan.options.dry_run, plan.label.clone());
     plan.stream(formulas.iter().flatten().flat_map(|formula| formula.reads.clone()).collect(), move |batches| {
         let to_batch = move |rows: Result<Rows>| -> Result<RecordBatch> {
             let rows = rows?;

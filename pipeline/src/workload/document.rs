@@ -139,6 +139,8 @@ pub fn parse<T: DeserializeOwned>(value: &Value) -> Checked<T> {
             _ => None,
         };
         let (path, reason) = (error.path().iter().filter_map(key).collect_vec(), error.inner().to_string());
+        let reason =
+            reason.replace("expected usize", "expected a whole number").replace("expected f64", "expected a number");
         let key = path.iter().rfind(|key| key.parse::<usize>().is_err());
         // serde words its complaint as: unknown field `a`, expected one of `b`, `c`.
         let message = match (reason.split('`').skip(1).step_by(2).collect_vec().split_first(), key) {
@@ -161,8 +163,11 @@ fn plain_type(written: &str) -> &str {
     TYPE_ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, usual)| usual)
 }
 
+/// The name of a step or sink, if it is a valid one.
 fn name_of(name: &Value) -> Option<String> {
-    name.as_str().map(String::from).or_else(|| name.as_i64().map(|number| number.to_string()))
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    let name = name.as_str().map(String::from).or_else(|| name.as_i64().map(|number| number.to_string()));
+    name.filter(|name| !name.is_empty() && name.chars().all(is_allowed))
 }
 
 /// A domain's arguments may stand beside its type, or under `args`.
@@ -213,8 +218,7 @@ fn read_items<T>(
     }
     let mut read_item = |item: &Value| {
         let item: Item = parse(item)?;
-        let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
-        let Some(name) = name_of(&item.name).filter(|name| !name.is_empty() && name.chars().all(is_allowed)) else {
+        let Some(name) = name_of(&item.name) else {
             mistake!("name" => "a name holds only letters, digits, _ and -, and {} does not", item.name);
         };
         if !names.insert(name.clone()) {

@@ -103,13 +103,14 @@ fn every_feature_of_every_layer_gives_a_point_on_it() {
         &collection([(json!({"z": 0.5, "new": "x"}), json!({"type": "Point", "coordinates": [15, 0]}))]),
     );
     site.table("{type: vector, file: a.geojson}", &[], "").ends(0, "skipped 1 feature");
-    assert_eq!(site.read("out.csv"), "id,lat,lon,z,src_id,src_lat\n0,4,1,1,a,\n2,1,3,,,9\n");
+    assert_eq!(site.read("out.csv"), "id,lat,lon,z,src_id,src_lat\n0,4.5,1,1,a,\n2,1,3,,,9\n");
 
     site.tool("ogr2ogr -nln a -select z all.gpkg a.geojson");
     site.tool("ogr2ogr -update -nln b -t_srs EPSG:32633 all.gpkg b.geojson");
     let rows = site.values("{type: vector, file: all.gpkg}", &[], "id, lon, z, new");
     assert_close(&rows, &json!([[0, 1, 1, null], [2, 3, null, null], [3, 15.0, 0.5, "x"]]), 1e-9);
     assert_eq!(site.lines("{type: vector, file: all.gpkg, layer: b, unit_id_key: new}", &[], "id, z"), "x,0.5");
+    site.table("{type: vector, file: all.gpkg, layer: c}", &[], "").ends(2, "there are: a, b");
     site.table("{type: vector, file: all.gpkg, unit_id_key: neww}", &[], "").ends(2, "Did you mean new?");
 }
 

@@ -49,6 +49,7 @@ fn a_wrong_step_is_named_with_its_line() {
     ] {
         site.table(SIXTEEN, &[TOUCH, step], "").ends(2, said).ends(2, "error: w.yml:4: step `s2`: ");
     }
+    site.table(SIXTEEN, &["cmd, args: {cmd: cat, stdin_file: none.txt}"], "").ends(2, "none.txt");
     assert!(!site.path("ran").exists() && !site.path("out.csv").exists() && !site.path(".quadrat").exists());
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::expression::{Formula, Masked, Node, Piece, excerpt};
 use crate::mistake::{Checked, Within, mistake};
 use crate::plan::Plan;
-use crate::steps::word;
+use crate::steps::{constant_text, word};
 use crate::workload::Cmd;
 
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
@@ -100,7 +100,13 @@ pub fn compile(plan: &mut Plan, arguments: &Cmd) -> Checked<Vec<(Role, Formula)>
             path.as_ref().map(|path| word(plan, path)).transpose().within(key)?.map(|path| (Role::Path(key), path)),
         );
     }
-    plan.inputs.extend(arguments.stdin_file.as_ref().and_then(Value::as_str).map(String::from));
+    if let Some(Ok(path)) = arguments.stdin_file.as_ref().map(|path| constant_text(plan, "stdin_file", path)) {
+        // An earlier step may write it.
+        if !(plan.has_effects || Path::new(&path).exists()) {
+            mistake!("stdin_file" => "cannot read {path}: it does not exist");
+        }
+        plan.inputs.push(path);
+    }
     Ok(parts)
 }
 
