@@ -23,6 +23,9 @@ use crate::rows::array;
 /// Scattered cells are projected in groups of this many rows and columns.
 const PATCH: (i32, i32) = (64, 1024);
 
+/// Some numbers for each row and column.
+type Measure<const N: usize> = fn(&Sheet, &[(i32, i32)]) -> Vec<[f64; N]>;
+
 /// A grid on Earth.
 #[derive(Clone, Debug)]
 pub struct Sheet {
@@ -160,11 +163,7 @@ impl Lattice {
     }
 
     /// Columns that are functions of the cell. They are null for one that is off the grid or the globe.
-    fn measure<const N: usize>(
-        &self,
-        plan: &mut Plan,
-        measure: fn(&Sheet, &[(i32, i32)]) -> Vec<[f64; N]>,
-    ) -> Checked<[Term; N]> {
+    fn measure<const N: usize>(&self, plan: &mut Plan, measure: Measure<N>) -> Checked<[Term; N]> {
         let (sheet, row, col) = (self.sheet.clone(), plan.formula(&self.row)?, plan.formula(&self.col)?);
         let results = [(); N].map(|()| plan.slot(DataType::Float64));
         let slots = results.each_ref().map(|(slot, _)| *slot);

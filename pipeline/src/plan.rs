@@ -18,6 +18,7 @@ use crate::rows::{Batches, Pending, Rows, Slot, computed, failing, pending, rang
 use crate::{Monitor, Options};
 
 type Change = Arc<dyn Fn(&mut Rows) -> Result<()> + Send + Sync>;
+type Source = Box<dyn FnOnce(&HashSet<Slot>) -> Batches + Send>;
 
 struct Stage {
     reads: Vec<Slot>,
@@ -30,7 +31,7 @@ enum Work {
     /// Sees the batches in order.
     Stream(Box<dyn FnOnce(Batches) -> Batches + Send>),
     /// Makes the batches, and is told which slots are read.
-    Source(Box<dyn FnOnce(&HashSet<Slot>) -> Batches + Send>),
+    Source(Source),
 }
 
 /// The stages so far, and what is known of the stream that leaves them.

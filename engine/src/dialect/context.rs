@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{TableReference, plan_err};
 use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
@@ -37,7 +38,13 @@ pub(super) struct Notes {
 impl Statement {
     pub fn plan(self, table: &RasterTable, options: &ConfigOptions) -> Result<Planned> {
         let selects = Arc::new(Selects { selects: self.selects, table: table.clone(), notes: Mutex::default() });
-        let context = Context { options, planners: vec![Arc::clone(&selects) as _], table: None };
+        let context = Context {
+            options,
+            planners: vec![Arc::clone(&selects) as _],
+            table: None,
+            expr_planners: functions::PLANNERS.clone(),
+            more_scalars: None,
+        };
         let plan = SqlToRel::new(&context).sql_statement_to_plan(self.outer).map_err(Error::of_planning)?;
         let Notes { mixed_meanings, point_columns } =
             std::mem::take(&mut *selects.notes.lock().unwrap_or_else(PoisonError::into_inner));
@@ -80,11 +87,19 @@ pub(super) struct Context<'a> {
     planners: Vec<Arc<dyn RelationPlanner>>,
     /// The one table of a query in standard SQL.
     table: Option<(&'a str, Arc<dyn TableSource>)>,
+    expr_planners: Vec<Arc<dyn ExprPlanner>>,
+    more_scalars: Option<&'a HashMap<String, Arc<ScalarUDF>>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn over_table(options: &'a ConfigOptions, name: &'a str, table: Arc<dyn TableSource>) -> Self {
-        Self { options, planners: Vec::new(), table: Some((name, table)) }
+    pub fn over_table(session: &'a SessionState, name: &'a str, table: Arc<dyn TableSource>) -> Self {
+        Self {
+            options: session.config_options(),
+            planners: Vec::new(),
+            table: Some((name, table)),
+            expr_planners: [&functions::PLANNERS[..], session.expr_planners()].concat(),
+            more_scalars: Some(session.scalar_functions()),
+        }
     }
 }
 
@@ -102,11 +117,11 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        &functions::PLANNERS
+        &self.expr_planners
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        functions::scalar(name)
+        functions::scalar(name).or_else(|| self.more_scalars?.get(name).cloned())
     }
 
     fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {

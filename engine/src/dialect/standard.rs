@@ -9,8 +9,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, ObjectName, Select, SelectItem, SelectItemQualifiedWildcardKind, TableFactor,
-    VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions,
+    ExcludeSelectItem, Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, TableFactor, VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions,
 };
 use itertools::Itertools;
 
@@ -44,7 +44,8 @@ impl StandardSql {
         names
     }
 
-    /// Plans it over `table`, which it calls `name`. The `hidden` columns can be read, but are not part of `*`.
+    /// Plans it over `table`, which it calls `name`. The session's scalar functions and planners add to the usual ones.
+    /// The `hidden` columns can be read, but are not part of `*`.
     ///
     /// # Errors
     /// If it names anything else, or its types do not fit.
@@ -57,7 +58,7 @@ impl StandardSql {
         if !hidden.is_empty() {
             let _ = VisitMut::visit(&mut self.0, &mut Hider { table: name, hidden });
         }
-        let context = Context::over_table(session.config_options(), name, provider_as_source(table));
+        let context = Context::over_table(session, name, provider_as_source(table));
         SqlToRel::new(&context).sql_statement_to_plan(self.0).map_err(Error::of_planning)
     }
 }
@@ -94,16 +95,42 @@ impl Hider<'_> {
     }
 }
 
+/// The columns of a join's right side that `*` leaves out, if it is a kind of join for which that is plain.
+fn shared_columns(join: &Join) -> Option<&[ObjectName]> {
+    use JoinOperator::{CrossJoin, Inner, Left, LeftOuter};
+    match &join.join_operator {
+        JoinOperator::Join(on) | Inner(on) | Left(on) | LeftOuter(on) | CrossJoin(on) => match on {
+            JoinConstraint::Using(columns) => Some(columns),
+            JoinConstraint::Natural => None,
+            _ => Some(&[]),
+        },
+        _ => None,
+    }
+}
+
 impl VisitorMut for Hider<'_> {
     type Break = ();
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        let joined = select
-            .from
-            .iter()
-            .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)));
-        let names = joined.map(|relation| self.identify(relation)).filter(|(_, is_table)| *is_table);
-        let names = names.filter_map(|(name, _)| Some(name?.value)).collect_vec();
+        let mut relations = Vec::new();
+        for from in &select.from {
+            relations.push((self.identify(&from.relation), Some(&[][..])));
+            relations.extend(from.joins.iter().map(|join| (self.identify(&join.relation), shared_columns(join))));
+        }
+        let names = relations.iter().filter(|((_, is_table), _)| *is_table);
+        let names = names.filter_map(|((name, _), _)| Some(name.as_ref()?.value.clone())).collect_vec();
+        // Another relation may have a column of a hidden one's name, so `*` becomes a star for each.
+        let star = |((name, _), shared): &((Option<Ident>, bool), Option<&[ObjectName]>)| {
+            let opt_exclude = Some(ExcludeSelectItem::Multiple((*shared)?.into())).filter(|_| *shared != Some(&[]));
+            let name = SelectItemQualifiedWildcardKind::ObjectName(vec![name.clone()?].into());
+            Some(SelectItem::QualifiedWildcard(name, WildcardAdditionalOptions { opt_exclude, ..Default::default() }))
+        };
+        if relations.len() > 1
+            && let Some(stars) = relations.iter().map(star).collect::<Option<Vec<_>>>()
+        {
+            let expand = |item: SelectItem| if item.to_string() == "*" { stars.clone() } else { vec![item] };
+            select.projection = std::mem::take(&mut select.projection).into_iter().flat_map(expand).collect();
+        }
         for item in &mut select.projection {
             match item {
                 SelectItem::Wildcard(options) if !names.is_empty() => self.hide(options),

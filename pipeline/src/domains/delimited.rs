@@ -22,7 +22,7 @@ use crate::workload::Table;
 /// The header is looked for in this much of the file.
 const START_BYTES: u64 = 1 << 20;
 /// What R, pandas, spreadsheets and databases write for a missing number.
-const MISSING: [&str; 8] = ["NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"];
+const MISSING: [&str; 9] = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"];
 
 /// The forms that a column's cells take, as bits.
 type Forms = u8;

@@ -10,7 +10,9 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
+use datafusion::functions_nested::all_default_nested_functions;
+use datafusion::functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -45,7 +47,11 @@ pub async fn add(plan: &mut Plan, text: &str) -> Checked<()> {
     )));
     let feed = Arc::new(Feed { schema: Arc::clone(&schema), source: Arc::new(Mutex::new(Source::Ended)) });
 
-    let session = session::new(&quadrat_engine::Options::default())?;
+    // Columns may be lists here, as they never are in Raster SQL.
+    let session = SessionStateBuilder::new_from_existing(session::new(&quadrat_engine::Options::default())?)
+        .with_scalar_functions(all_default_nested_functions())
+        .with_expr_planners(vec![Arc::new(NestedFunctionPlanner), Arc::new(FieldAccessPlanner)])
+        .build();
     let table = StreamingTable::try_new(Arc::clone(&schema), vec![Arc::clone(&feed) as _]).map_err(Mistake::new)?;
     let logical =
         sql.plan(&session, (TABLE, Arc::new(table)), &hidden).map_err(|error| explain(&error, &names, &before))?;

@@ -50,7 +50,9 @@ pub fn add(plan: &mut Plan, step: &Step, arguments: &Template) -> Checked<()> {
         mistake!("give `output_file`, `output` (a column), or both");
     }
     let mut tera = Tera::new();
-    tera.add_raw_template(NAME, &text).map_err(|error| format!("the template is not valid: {error}")).within(key)?;
+    tera.add_raw_template(NAME, &text)
+        .map_err(|error| format!("the template is not valid: {}", explain(&error, &holes)))
+        .within(key)?;
     let variables = variables(plan, &tera, &text).within(key)?;
     let holes =
         holes.into_iter().map(|hole| plan.formula(&plan.compiler().text(hole)?)).collect::<Checked<_>>().within(key)?;
@@ -99,6 +101,11 @@ fn variables(plan: &Plan, tera: &Tera, text: &str) -> Checked<Vec<(String, Formu
     Ok(found)
 }
 
+/// Tera's message, which quotes the template, without the marks that stand for holes.
+fn explain<T>(error: &tera::Error, holes: &[T]) -> String {
+    Masked::parts(error.to_string().trim_start_matches("error: "), holes).map(|part| part.left_or("${...}")).collect()
+}
+
 fn value_of(cell: Cell) -> Value {
     match cell {
         Cell::Boolean(truth) => truth.into(),
@@ -144,8 +151,10 @@ impl Renderer {
         for ((name, _), cells) in self.variables.iter().zip(variables) {
             context.insert_value(name.clone(), value_of(cells.get(row)));
         }
-        let masked =
-            self.tera.render(NAME, &context).map_err(|error| format!("the template cannot be rendered: {error}"))?;
+        let masked = self
+            .tera
+            .render(NAME, &context)
+            .map_err(|error| format!("the template cannot be rendered: {}", explain(&error, holes)))?;
         let part = |part: Either<&str, &Cells>| {
             part.either(String::from, |cells| cells.get(row).to_text().unwrap_or_default())
         };

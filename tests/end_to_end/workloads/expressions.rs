@@ -49,9 +49,8 @@ impl<T: Copy> Model<T> {
 }
 
 fn comparison(a: &Model<f64>, b: &Model<f64>, which: usize) -> Model<bool> {
-    let tests: [(&str, fn(&f64, &f64) -> bool); 6] =
-        [("==", f64::eq), ("!=", f64::ne), ("<", f64::lt), ("<=", f64::le), (">", f64::gt), (">=", f64::ge)];
-    a.strict(tests[which].0, 4, b, |a, b| Some(tests[which].1(&a, &b)))
+    let tests = [f64::eq, f64::ne, f64::lt, f64::le, f64::gt, f64::ge];
+    a.strict(["==", "!=", "<", "<=", ">", ">="][which], 4, b, |a, b| Some(tests[which](&a, &b)))
 }
 
 /// Integers stay small enough that a double holds them exactly, so one model serves both types.

@@ -78,6 +78,19 @@ fn sql_reads_hidden_columns_and_keeps_them_out_of_the_star() {
         sql("SELECT a.id, b.v FROM data a JOIN data b ON b.row = a.row + 3 AND b.col = a.col ORDER BY 1 LIMIT 2"),
         "id,v 0,13 1,14"
     );
+    let rows = "(SELECT row, sum(v) AS total FROM data GROUP BY row) r";
+    assert_eq!(
+        sql(&format!("SELECT * FROM data JOIN {rows} USING (row) WHERE id = 4")),
+        "id,lat,lon,v,total 4,2.5,0.5,5,26"
+    );
+    assert_eq!(
+        sql(&format!("SELECT * FROM data d, {rows} WHERE d.row = r.row AND id = 4")),
+        "id,lat,lon,v,row,total 4,2.5,0.5,5,1,26"
+    );
+    assert_eq!(
+        sql("SELECT array_length([v, 2]) AS n, array_agg(id)[1] AS i FROM data WHERE v = 3 GROUP BY v"),
+        "n,i 2,2"
+    );
     assert_eq!(sql("SELECT v FROM data WHERE v > (SELECT max(v) - 1 FROM data)"), "v 16");
     assert_eq!(sql("SELECT sum(v) OVER (ORDER BY id) AS s FROM data ORDER BY s LIMIT 1 OFFSET 3"), "s 10");
     site.table(SIXTEEN, &["sql, args: 'SELECT v * 9223372036854775807 AS n FROM data'"], "").ends(1, "step `s1`");
