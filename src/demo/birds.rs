@@ -41,7 +41,7 @@ pub fn write(out: &mut dyn Write) -> io::Result<()> {
             Some(town) => stray * (random(stream, route, town) - random(stream + 2, route, town)),
             None => smooth(stream, 4.0 * along, route as f64) - 0.5,
         };
-        let reach = if town.is_some() { 0.04 * stray } else { 0.02 } * -(1.0 - 0.999 * chance(3)).ln() * chance(4);
+        let reach = if town.is_some() { 0.012 * stray } else { 0.02 } * -(1.0 - 0.999 * chance(3)).ln() * chance(4);
         let longitude = from.0 + part * (to.0 - from.0) + aside(22) + reach * (TAU * chance(5)).cos();
         let latitude = from.1 + part * (to.1 - from.1) + aside(23) + reach * (TAU * chance(5)).sin();
         let year = 2024 - (-9.0 * (1.0 - 0.9997 * chance(6)).ln()) as i32;

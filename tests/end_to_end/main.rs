@@ -5,6 +5,7 @@
 
 mod batch;
 mod contract;
+mod demo;
 mod faults;
 mod generated;
 mod kit;

@@ -13,6 +13,8 @@ const CLASSES: [Rgb; 12] = [
     0x3B7DD8, 0xF2A33A, 0x2E9460, 0xD9485F, 0x8E63C7, 0x45BCCB, 0xA8733F, 0xEE8FC4, 0xA9C23F, 0x27447A, 0x7F8A94,
     0x8A2B4F,
 ];
+/// For a layer that says no or yes.
+const FLAGS: [Rgb; 2] = [0xB9C4C9, 0x2E9460];
 const SHADES: usize = 256;
 
 /// A scale, with the values at the ends of its ramp.
@@ -47,7 +49,7 @@ impl Legend {
         let shades: Vec<_> = (0..SHADES).map(|shade| self.ramp_at(shade as f64 / (SHADES - 1) as f64)).collect();
         let colour = |&value: &f64| match self.scale {
             _ if value.is_nan() => [0; 4],
-            Scale::Classes(_) => opaque(CLASSES[value as usize % CLASSES.len()]),
+            Scale::Classes(ref names) => opaque(class_colour(value as usize, names.len())),
             _ if value >= self.max => shades[SHADES - 1],
             _ => shades[((value - self.min) / (self.max - self.min) * (SHADES - 1) as f64 + 0.5) as usize],
         };
@@ -57,9 +59,9 @@ impl Legend {
     pub fn to_json(&self) -> Value {
         let css = |colour: &Rgb| format!("#{colour:06x}");
         if let Scale::Classes(names) = &self.scale {
-            let classes = names.iter().zip(CLASSES.iter().cycle());
+            let classes = names.iter().enumerate().map(|(rank, name)| (name, class_colour(rank, names.len())));
             let classes =
-                classes.filter_map(|(name, colour)| Some(json!({"name": name.as_ref()?, "colour": css(colour)})));
+                classes.filter_map(|(name, colour)| Some(json!({"name": name.as_ref()?, "colour": css(&colour)})));
             return json!({"kind": kind(&self.scale), "classes": Vec::from_iter(classes)});
         }
         let end = |value: f64| match self.scale {
@@ -89,6 +91,11 @@ pub fn kind(scale: &Scale) -> &'static str {
         Scale::Dates => "dates",
         Scale::Classes(_) => "classes",
     }
+}
+
+fn class_colour(rank: usize, classes: usize) -> Rgb {
+    let palette = FLAGS.len().checked_sub(classes).map_or(&CLASSES[..], |unused| &FLAGS[unused..]);
+    palette[rank % palette.len()]
 }
 
 fn opaque(colour: Rgb) -> [u8; 4] {

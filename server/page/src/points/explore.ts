@@ -113,7 +113,7 @@ function drawPixels(map: MapLibre, path: string, query: string): void {
   // Each is drawn larger than a screen pixel, so that a lone record can be seen.
   const tiles = [tileUrl(path, `.png?size=256&style=classic.point${query && `&${query}`}`)];
   const paint = { "raster-resampling": "nearest", "raster-fade-duration": 0 };
-  const layer = { id: "points", type: "raster" as const, source: { type: "raster", tiles, tileSize: 384 }, paint };
+  const layer = { id: "points", type: "raster" as const, source: { type: "raster", tiles, tileSize: 320 }, paint };
   add(map, layer);
   showLegend([swatches("Records in a pixel", PIXEL_CLASSES)]);
 }
