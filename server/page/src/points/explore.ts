@@ -11,11 +11,11 @@ import { Filters } from "./filters";
 
 /** The server's `classic.point` style. */
 const PIXEL_CLASSES = [
-  { name: "≤ 10", colour: "#ffff00" },
-  { name: "≤ 100", colour: "#ffcc00" },
-  { name: "≤ 1k", colour: "#ff9900" },
-  { name: "≤ 10k", colour: "#ff6600" },
-  { name: "≤ 100k", colour: "#d60a00" },
+  { name: "≤10", colour: "#ffff00" },
+  { name: "≤100", colour: "#ffcc00" },
+  { name: "≤1k", colour: "#ff9900" },
+  { name: "≤10k", colour: "#ff6600" },
+  { name: "≤100k", colour: "#d60a00" },
   { name: "more", colour: "#c2002d" },
 ];
 /** One for each power of ten. */
@@ -113,7 +113,7 @@ function drawPixels(map: MapLibre, path: string, query: string): void {
   // Each is drawn larger than a screen pixel, so that a lone record can be seen.
   const tiles = [tileUrl(path, `.png?size=256&style=classic.point${query && `&${query}`}`)];
   const paint = { "raster-resampling": "nearest", "raster-fade-duration": 0 };
-  const layer = { id: "points", type: "raster" as const, source: { type: "raster", tiles, tileSize: 320 }, paint };
+  const layer = { id: "points", type: "raster" as const, source: { type: "raster", tiles, tileSize: 384 }, paint };
   add(map, layer);
   showLegend([swatches("Records in a pixel", PIXEL_CLASSES)]);
 }
