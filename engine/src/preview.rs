@@ -17,7 +17,7 @@ use crate::catalog::{Definition, Kind, Storage};
 use crate::table::{PixelColumn, Stored};
 use crate::{Catalog, Options, Result, Zones, session};
 
-/// A picture is thinned until it costs no more than inflating this much: a third of a second on one core.
+/// A picture is thinned until it costs no more than inflating this much: about a second on one core.
 const PICTURE_BYTES: usize = 256 << 20;
 /// A survey has to find the data, not draw it.
 const SURVEY_BYTES: usize = PICTURE_BYTES / 8;
