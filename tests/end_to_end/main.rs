@@ -12,6 +12,7 @@ mod kit;
 mod library;
 mod lists;
 mod outputs;
+mod points;
 mod properties;
 mod rasters;
 mod recipes;

@@ -12,7 +12,7 @@ fn section(title: &str) -> &'static str {
     RECIPES.split("\n## ").find(|section| section.starts_with(title)).unwrap()
 }
 
-fn code_blocks(text: &'static str, language: &'static str) -> impl Iterator<Item = &'static str> {
+pub fn code_blocks(text: &'static str, language: &'static str) -> impl Iterator<Item = &'static str> {
     text.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use object_store::ObjectStoreExt;
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
 use quadrat_engine::Zones;
 use quadrat_raster::crs::Crs;
 use serde_json::json;
@@ -122,7 +122,7 @@ fn s3_requests_say_that_the_requester_pays() {
 }
 
 /// An emulator of S3, which `scripts/test` installs.
-struct MiniStack(Child);
+pub struct MiniStack(Child);
 
 impl Drop for MiniStack {
     fn drop(&mut self) {
@@ -130,9 +130,9 @@ impl Drop for MiniStack {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn tiles_are_read_from_s3_and_a_mistyped_prefix_is_an_error() {
-    let (mut site, address) = (Site::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+/// Starts an emulator of S3 with the empty bucket `lake`, and points the site at it.
+pub fn s3(site: &mut Site) -> (MiniStack, AmazonS3) {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let endpoint = format!("http://{address}");
     site.variables.push(("AWS_ENDPOINT_URL", endpoint.clone()));
     let mut command = site.command(concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/python/bin/ministack"));
@@ -147,7 +147,7 @@ async fn tiles_are_read_from_s3_and_a_mistyped_prefix_is_an_error() {
         ("SFTP_ENABLED", "0"),
         ("DOCKER_HOST", "unix:///nonexistent"),
     ]);
-    let _server = MiniStack(command.spawn().expect("scripts/test installs MiniStack"));
+    let server = MiniStack(command.spawn().expect("scripts/test installs MiniStack"));
     let wait = |_| {
         std::thread::sleep(Duration::from_millis(100));
         TcpStream::connect(address).ok()
@@ -156,7 +156,13 @@ async fn tiles_are_read_from_s3_and_a_mistyped_prefix_is_an_error() {
     write!(stream, "PUT /lake HTTP/1.1\r\nhost: {address}\r\ncontent-length: 0\r\n\r\n").unwrap();
     assert!(BufReader::new(&stream).lines().next().unwrap().unwrap().contains("200"));
     let builder = AmazonS3Builder::new().with_endpoint(endpoint).with_allow_http(true).with_bucket_name("lake");
-    let bucket = builder.with_access_key_id("test").with_secret_access_key("test").build().unwrap();
+    (server, builder.with_access_key_id("test").with_secret_access_key("test").build().unwrap())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tiles_are_read_from_s3_and_a_mistyped_prefix_is_an_error() {
+    let mut site = Site::new();
+    let (_server, bucket) = s3(&mut site);
     bucket.put(&"v/01N_000E.tif".into(), tile(2).into()).await.unwrap();
     bucket.put(&"elsewhere/50N_000E.tif".into(), tile(2).into()).await.unwrap();
 
