@@ -6,6 +6,7 @@ use datafusion::arrow::array::{ArrayRef, BooleanBuilder, Float64Builder, Int64Bu
 use datafusion::arrow::datatypes::{DataType, Field};
 use quadrat_engine::delimited::decimal;
 
+use super::input::UNNAMED;
 use crate::store::manifest::Roles;
 
 const GBIF_WHOLE: &str = "year month day individualcount startdayofyear enddayofyear";
@@ -33,7 +34,15 @@ enum Seen {
     Text,
 }
 
-pub struct Evidence(Rule);
+/// A column with more cells than this that are no numbers was never meant to hold numbers.
+const MAX_STRAYS: usize = 100;
+
+pub struct Evidence {
+    rule: Rule,
+    numbers: usize,
+    /// How many cells made it text, and the first of them.
+    strays: (usize, String),
+}
 
 enum Rule {
     Infer { seen: Seen, has_decimal_commas: bool },
@@ -47,7 +56,7 @@ enum Rule {
 impl Evidence {
     pub fn new(name: &str, roles: &Roles, is_gbif: bool, delimiter: u8) -> Self {
         let is_among = |names: &str| is_gbif && names.split(' ').any(|listed| listed == name);
-        Self(match name {
+        let rule = match name {
             _ if name == roles.latitude || name == roles.longitude => Rule::Coordinate,
             _ if Some(name) == roles.weight.as_deref() => Rule::Weight,
             // It may be partial, or an interval.
@@ -55,23 +64,32 @@ impl Evidence {
             _ if is_among(GBIF_WHOLE) => Rule::Whole,
             _ if is_among(GBIF_REAL) => Rule::Real,
             _ if is_among(GBIF_LISTS) => Rule::Fixed(DataType::new_list(DataType::Utf8, true)),
-            _ if is_gbif && !name.ends_with("key") && !is_among(GBIF_OPEN) => Rule::Fixed(DataType::Utf8),
+            _ if is_gbif && !name.ends_with("key") && !name.starts_with(UNNAMED) && !is_among(GBIF_OPEN) => Rule::Fixed(DataType::Utf8),
             _ => Rule::Infer { seen: Seen::Nothing, has_decimal_commas: delimiter != b',' },
-        })
+        };
+        Self { rule, numbers: 0, strays: (0, String::new()) }
     }
 
     /// Whether its cells need looking at.
     pub fn is_open(&self) -> bool {
-        !matches!(self.0, Rule::Fixed(_))
+        !matches!(self.rule, Rule::Fixed(_))
     }
 
     /// Takes a cell into account, or says what it should have been.
     pub fn weigh(&mut self, cell: &str) -> Result<(), &'static str> {
-        let (is_sound, wanted) = match &mut self.0 {
+        let (is_sound, wanted) = match &mut self.rule {
             _ if cell.is_empty() => return Ok(()),
-            Rule::Fixed(_) | Rule::Infer { seen: Seen::Text, .. } => return Ok(()),
+            Rule::Fixed(_) => return Ok(()),
+            Rule::Infer { .. } if self.strays.0 > MAX_STRAYS => return Ok(()),
             Rule::Infer { seen, has_decimal_commas } => {
-                *seen = seen.and(Seen::of(cell, *has_decimal_commas));
+                let own = Seen::of(cell, *has_decimal_commas);
+                match own {
+                    Seen::Text | Seen::Ambiguous if self.strays.1.is_empty() => self.strays = (1, cell.into()),
+                    Seen::Text => self.strays.0 += 1,
+                    Seen::Wholes | Seen::CommaDecimals | Seen::PointDecimals => self.numbers += 1,
+                    _ => {}
+                }
+                *seen = seen.and(own);
                 return Ok(());
             }
             Rule::Coordinate => (decimal(cell).is_some(), "a number of degrees"),
@@ -84,8 +102,14 @@ impl Evidence {
         if is_sound || is_marker(cell) { Ok(()) } else { Err(wanted) }
     }
 
+    /// The cell that made a column text, if most of its cells are numbers.
+    pub fn stray(&self) -> Option<&str> {
+        let is_text = matches!(self.rule, Rule::Infer { seen: Seen::Text | Seen::Ambiguous, .. });
+        (is_text && (1..=self.numbers.min(MAX_STRAYS)).contains(&self.strays.0)).then_some(&self.strays.1)
+    }
+
     pub fn field(&self, name: &str) -> Field {
-        let data_type = match &self.0 {
+        let data_type = match &self.rule {
             Rule::Fixed(data_type) => data_type.clone(),
             Rule::Infer { seen: Seen::Nothing, .. } => DataType::Null,
             Rule::Infer { seen: Seen::Booleans, .. } => DataType::Boolean,
@@ -101,12 +125,12 @@ impl Evidence {
 
 impl Seen {
     fn of(cell: &str, has_decimal_commas: bool) -> Self {
-        let digits = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
+        let digits = cell.strip_prefix(['-', '−']).unwrap_or(cell).as_bytes();
         match digits {
             // A code such as 007 is no number.
             [b'0', b'0'..=b'9', ..] => Self::Text,
             [b'0'..=b'9', ..] if digits.iter().all(u8::is_ascii_digit) => {
-                cell.parse::<i64>().map_or(Self::Text, |_| Self::Wholes)
+                whole(cell).map_or(Self::Text, |_| Self::Wholes)
             }
             [b'0'..=b'9' | b'.', ..] if decimal(cell).is_some_and(f64::is_finite) => match cell.contains(',') {
                 false => Self::PointDecimals,
@@ -137,7 +161,7 @@ fn is_marker(cell: &str) -> bool {
 }
 
 fn may_have_thousands(cell: &str) -> bool {
-    let parts = cell.trim_start_matches('-').split_once([',', '.']);
+    let parts = cell.trim_start_matches(['-', '−']).split_once([',', '.']);
     parts.is_some_and(|(head, tail)| head.len() <= 3 && head != "0" && tail.len() == 3)
 }
 

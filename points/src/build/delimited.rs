@@ -16,7 +16,7 @@ use quadrat_engine::{Error, Result, refuse};
 use zip::ZipArchive;
 
 use super::cell_types::{Builder, Evidence};
-use super::input::{Sink, Survey, column_names, is_hidden, malformed, roles_among};
+use super::input::{Sink, Survey, UNNAMED, column_names, is_hidden, malformed, roles_among};
 use super::{Meter, Options};
 use crate::store::Reader;
 use crate::store::manifest::Roles;
@@ -38,8 +38,7 @@ pub fn survey(reader: Reader, options: &Options, meter: &Meter) -> Result<Survey
             for &at in &open {
                 let cell = table.cell(at);
                 if let Err(wanted) = columns[at].weigh(cell) {
-                    let cell: String = cell.chars().take(80).collect();
-                    refuse!("line {}: {} is \"{cell}\", not {wanted}", table.line(), table.names[at]);
+                    refuse!("line {}: {} is {}, not {wanted}", table.line(), table.names[at], excerpt(cell));
                 }
             }
             (rows, bytes) = (rows + 1, bytes + table.record.as_slice().len());
@@ -47,9 +46,17 @@ pub fn survey(reader: Reader, options: &Options, meter: &Meter) -> Result<Survey
                 meter.tell_read();
             }
         }
-        let fields = columns.iter().zip(&table.names).map(|(column, name)| column.field(name)).collect();
-        Ok(Survey { fields, row_bytes: bytes / rows.max(1), sections: 1 })
+        let named = || columns.iter().zip(&table.names);
+        // A delimiter at the end of each line makes a column with neither name nor values.
+        let fields = named().map(|(column, name)| column.field(name));
+        let fields = fields.filter(|field| !(field.data_type().is_null() && field.name().starts_with(UNNAMED)));
+        let strays = named().filter_map(|(column, name)| Some((name.clone(), excerpt(column.stray()?))));
+        Ok(Survey { fields: fields.collect(), row_bytes: bytes / rows.max(1), sections: 1, strays: strays.collect() })
     })
+}
+
+fn excerpt(cell: &str) -> String {
+    format!("{:?}", String::from_iter(cell.chars().take(80)))
 }
 
 pub fn read(reader: Reader, options: &Options, wanted: &Schema, batch_rows: usize, sink: Sink) -> Result<()> {

@@ -25,6 +25,8 @@ use crate::workers;
 
 /// The column of weights in GBIF's summaries.
 pub const USUAL_WEIGHT: &str = "occcount";
+/// With its position, the name of a column that has none.
+pub const UNNAMED: &str = "column_";
 /// Rows are read, sorted and merged in batches of about this size.
 const BATCH_BYTES: usize = 4 << 20;
 const MAX_COLUMNS: usize = 2000;
@@ -37,6 +39,8 @@ pub struct Survey {
     pub row_bytes: usize,
     /// How many stretches of it can be read side by side.
     pub sections: usize,
+    /// Each column that is text only because of a few cells, and one of those.
+    pub strays: Vec<(String, String)>,
 }
 
 pub struct Input {
@@ -183,7 +187,7 @@ pub fn is_hidden(path: &str) -> bool {
 /// A header's names as they are in the index.
 pub fn column_names<'a>(header: impl IntoIterator<Item = &'a str>) -> Result<Vec<String>> {
     let name = |(position, name): (usize, &str)| match name.trim() {
-        "" => format!("column_{}", position + 1),
+        "" => format!("{UNNAMED}{}", position + 1),
         name => name.to_lowercase(),
     };
     let names = header.into_iter().enumerate().map(name).collect_vec();

@@ -14,6 +14,7 @@ mod sort;
 mod staging;
 mod writer;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -53,7 +54,7 @@ pub struct Options {
 }
 
 /// What became of the input's rows. Each row that is left out counts under its first reason.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     /// Rows in the input.
     pub read: u64,
@@ -73,6 +74,8 @@ pub struct Report {
     pub written: u64,
     /// The sum of their weights.
     pub total: u64,
+    /// Each column of mostly numbers that was indexed as text, and a cell that made it so.
+    pub strays: BTreeMap<String, String>,
 }
 
 impl fmt::Display for Report {
@@ -89,10 +92,11 @@ impl fmt::Display for Report {
             (self.total, "records in all", true),
         ];
         let width = self.read.max(self.total).to_string().len();
-        lines
-            .iter()
-            .filter(|(.., is_shown)| *is_shown)
-            .try_for_each(|(count, what, _)| writeln!(formatter, "{count:>width$} {what}"))
+        for (count, what, _) in lines.iter().filter(|(.., is_shown)| *is_shown) {
+            writeln!(formatter, "{count:>width$} {what}")?;
+        }
+        let mut strays = self.strays.iter();
+        strays.try_for_each(|(column, cell)| writeln!(formatter, "{column} is text, not numbers: it holds {cell}"))
     }
 }
 
@@ -115,7 +119,9 @@ pub async fn build(options: Options) -> Result<Report> {
                 .tell(READING_SHARE + (1.0 - READING_SHARE) * rows as f64 / (preparer.report().kept + 1) as f64);
         };
         let (rows, digest) = writer::write(sorted, &preparer.roles, &stage, "points", true, tell).await?;
-        let report = Report { written: rows.iter().map(|part| part.rows).sum(), ..preparer.report() };
+        let strays = inputs.files.iter().flat_map(|file| file.survey.strays.iter().cloned());
+        let strays = strays.filter(|(name, _)| preparer.schema.index_of(name).is_ok()).collect();
+        let report = Report { written: rows.iter().map(|part| part.rows).sum(), strays, ..preparer.report() };
         let overviews = digest.overviews.write(report.written, &stage).await?;
         let (build, roles, columns, summary) = (stage.build, preparer.roles.clone(), digest.columns, digest.summary);
         inputs.meter.tell(1.0);

@@ -36,7 +36,7 @@ pub fn survey(reader: &Reader) -> Result<Survey> {
     };
     let groups = footer.metadata().row_groups();
     let row_bytes = groups.iter().map(row_bytes).max().unwrap_or(0).max(0) as usize;
-    Ok(Survey { fields: fields.collect(), row_bytes, sections: groups.len().min(MAX_SECTIONS) })
+    Ok(Survey { fields: fields.collect(), row_bytes, sections: groups.len().min(MAX_SECTIONS), strays: Vec::new() })
 }
 
 pub fn read(reader: Reader, section: usize, wanted: &Schema, batch_rows: usize, sink: Sink) -> Result<()> {

@@ -85,7 +85,7 @@ impl Preparer {
     }
 
     pub fn report(&self) -> Report {
-        *self.report.lock().unwrap_or_else(PoisonError::into_inner)
+        self.report.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn prepare(&self, read: &RecordBatch) -> Result<RecordBatch> {

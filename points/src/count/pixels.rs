@@ -24,10 +24,11 @@ impl Index {
     /// The pixels of a tile that is `size_px` wide, and of a margin around it, in Morton order.
     ///
     /// # Errors
-    /// If the size is not a power of two up to 1024, the filter fails on a value, or a file cannot be read.
+    /// If the size is no power of two or makes the world over 2³² pixels wide, the filter fails on a value, or a file
+    /// cannot be read.
     pub async fn pixels(&self, tile: Tile, size_px: u32, margin_px: u32, filter: Filter) -> Result<Vec<Pixel>> {
-        if !size_px.is_power_of_two() || size_px > 1024 {
-            refuse!("A tile's size is a power of two up to 1024, not {size_px}");
+        if !size_px.is_power_of_two() || tile.grid.size(tile.zoom + size_px.ilog2().min(32))[0] > 1 << 32 {
+            refuse!("A tile at zoom {} cannot be {size_px} pixels wide", tile.zoom);
         }
         let (grid, level) = (tile.grid, tile.zoom + size_px.ilog2());
         let corner = tile.position.map(|at| u64::from(at) * u64::from(size_px));

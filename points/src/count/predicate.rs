@@ -19,15 +19,23 @@ use quadrat_raster::kernel::{CodeSet, Codes, Mask};
 use crate::store::manifest::OFF_MAP;
 use crate::store::{Chunk, Piece};
 
-/// An expression is evaluated on this many values at a time, which bounds what it can allocate.
-const BATCH_ROWS: usize = 1 << 13;
+/// The length of an expression times the rows that it is given at once. What it can allocate grows with both.
+const BATCH_BUDGET: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Predicate {
-    /// An expression, and the columns that it reads.
-    Test(Arc<dyn PhysicalExpr>, SchemaRef),
+    Test(Test),
     All(Vec<Predicate>),
     Any(Vec<Predicate>),
+}
+
+/// A condition that is not split further.
+#[derive(Clone, Debug)]
+pub struct Test {
+    condition: Arc<dyn PhysicalExpr>,
+    /// The columns that it reads.
+    read: SchemaRef,
+    batch_rows: usize,
 }
 
 /// The rows of a chunk for which a predicate is true.
@@ -63,7 +71,7 @@ impl Predicate {
                 let read =
                     schema.project(&columns.iter().map(|name| schema.index_of(name)).try_collect::<_, Vec<_>, _>()?)?;
                 let test = session.create_physical_expr(condition.clone(), &DFSchema::try_from(read.clone())?);
-                Ok(Self::Test(test.map_err(Error::of_planning)?, read.into()))
+                Ok(Self::Test(Test::new(test.map_err(Error::of_planning)?, read)))
             }
         }
     }
@@ -71,21 +79,19 @@ impl Predicate {
     /// Only those of its rows that the Mercator map reaches.
     pub fn on_the_map(self) -> Self {
         let read = Schema::new([Arc::new(Field::new(OFF_MAP, DataType::Boolean, true))]);
-        Self::All(vec![self, Self::Test(Arc::new(NotExpr::new(Arc::new(Column::new(OFF_MAP, 0)))), read.into())])
+        Self::All(vec![self, Self::Test(Test::new(Arc::new(NotExpr::new(Arc::new(Column::new(OFF_MAP, 0)))), read))])
     }
 
     pub fn pieces(&self) -> Vec<Piece> {
         match self {
-            Self::Test(_, read) => {
-                read.fields().iter().map(|field| Piece::Coded(field.name().as_str().into())).collect()
-            }
+            Self::Test(test) => test.pieces().collect(),
             Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::pieces).collect(),
         }
     }
 
     pub fn test(&self, chunk: &Chunk) -> Result<Passed> {
         let (parts, is_all) = match self {
-            Self::Test(test, read) => return self.test_columns(test, read, chunk),
+            Self::Test(test) => return test.run(chunk),
             Self::All(parts) => (parts, true),
             Self::Any(parts) => (parts, false),
         };
@@ -102,17 +108,25 @@ impl Predicate {
         }
         Ok(passed)
     }
+}
 
-    fn test_columns(&self, test: &Arc<dyn PhysicalExpr>, read: &SchemaRef, chunk: &Chunk) -> Result<Passed> {
-        let columns: Vec<_> = self.pieces().iter().map(|piece| chunk.piece(piece)).try_collect()?;
-        // Where no column has codes, each is the same in every row, and one row stands for all.
-        let length = columns.iter().find_map(|column| column.codes.as_ref()).map_or(1, Array::len);
-        let (truths, codes) = match &columns[..] {
-            [only] => (evaluate(test, read, vec![Arc::clone(&only.values)], only.values.len())?, only.codes.as_ref()),
-            _ => (
-                evaluate(test, read, columns.iter().map(|column| column.expanded(length)).try_collect()?, length)?,
-                None,
-            ),
+impl Test {
+    fn new(condition: Arc<dyn PhysicalExpr>, read: Schema) -> Self {
+        Self { batch_rows: (BATCH_BUDGET / condition.to_string().len()).clamp(16, 1 << 14), condition, read: read.into() }
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = Piece> {
+        self.read.fields().iter().map(|field| Piece::Coded(field.name().as_str().into()))
+    }
+
+    fn run(&self, chunk: &Chunk) -> Result<Passed> {
+        let columns: Vec<_> = self.pieces().map(|piece| chunk.piece(&piece)).try_collect()?;
+        let (truths, codes) = if let [only] = &columns[..] {
+            (self.evaluate(vec![Arc::clone(&only.values)], only.values.len())?, only.codes.as_ref())
+        } else {
+            // Where no column has codes, each is the same in every row, and one row stands for all.
+            let length = columns.iter().find_map(|column| column.codes.as_ref()).map_or(1, Array::len);
+            (self.evaluate(columns.iter().map(|column| column.expanded(length)).try_collect()?, length)?, None)
         };
         Ok(match (truths.count_set_bits(), codes) {
             (0, _) => Passed::None,
@@ -121,21 +135,17 @@ impl Predicate {
             (_, Some(codes)) => Passed::Some(Mask::from_bits(&CodeSet::new(&truths).test(&Codes::new(codes)))),
         })
     }
-}
 
-fn evaluate(
-    test: &Arc<dyn PhysicalExpr>,
-    read: &SchemaRef,
-    columns: Vec<ArrayRef>,
-    length: usize,
-) -> Result<BooleanBuffer> {
-    let options = RecordBatchOptions::new().with_row_count(Some(length));
-    let batch = RecordBatch::try_new_with_options(Arc::clone(read), columns, &options)?;
-    let mut truths = BooleanBufferBuilder::new(length);
-    for start in (0..length).step_by(BATCH_ROWS) {
-        truths.append_buffer(&truths_of(test, &batch.slice(start, BATCH_ROWS.min(length - start)))?);
+    fn evaluate(&self, columns: Vec<ArrayRef>, length: usize) -> Result<BooleanBuffer> {
+        let options = RecordBatchOptions::new().with_row_count(Some(length));
+        let batch = RecordBatch::try_new_with_options(Arc::clone(&self.read), columns, &options)?;
+        let mut truths = BooleanBufferBuilder::new(length);
+        for start in (0..length).step_by(self.batch_rows) {
+            let rows = batch.slice(start, self.batch_rows.min(length - start));
+            truths.append_buffer(&truths_of(&self.condition, &rows)?);
+        }
+        Ok(truths.finish())
     }
-    Ok(truths.finish())
 }
 
 /// Where a condition is true. What fails here, such as a cast, is the fault of whoever wrote it.

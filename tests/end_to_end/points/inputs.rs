@@ -139,6 +139,15 @@ async fn a_table_as_spreadsheets_save_it_gives_the_same_rows() {
     }
 }
 
+#[test]
+fn a_stray_word_among_numbers_is_pointed_out() {
+    let site = Site::new();
+    site.write("a.csv", "lat,lon,year,name,\n−1,1,old,a,\n1,1,1990,b,\n1,1,1991,7,\n");
+    let run = site.index("a.csv --out a");
+    assert!(run.stdout.ends_with("3 records in all\nyear is text, not numbers: it holds \"old\"\n"), "{run:?}");
+    assert!(!site.read("a/_index.json").contains("column_5"));
+}
+
 #[tokio::test]
 async fn narrowing_the_columns_merges_rows_and_adds_their_weights() {
     let site = Site::new();
