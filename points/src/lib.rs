@@ -12,7 +12,7 @@ mod store;
 mod workers;
 
 pub use build::{Options, Report, build};
-pub use count::{Filter, MAX_CELLS, Membership, Pixel, Summary};
+pub use count::{Filter, MAX_CELLS, Membership, Pixel, Pixels, Summary};
 pub use geometry::{Grid, MAX_LATITUDE, MAX_ZOOM, Ring, Tile, outline};
 pub use h3o::{CellIndex, Resolution};
 pub use sql::{Format, Limits, Sql};

@@ -64,7 +64,9 @@ impl Evidence {
             _ if is_among(GBIF_WHOLE) => Rule::Whole,
             _ if is_among(GBIF_REAL) => Rule::Real,
             _ if is_among(GBIF_LISTS) => Rule::Fixed(DataType::new_list(DataType::Utf8, true)),
-            _ if is_gbif && !name.ends_with("key") && !name.starts_with(UNNAMED) && !is_among(GBIF_OPEN) => Rule::Fixed(DataType::Utf8),
+            _ if is_gbif && !name.ends_with("key") && !name.starts_with(UNNAMED) && !is_among(GBIF_OPEN) => {
+                Rule::Fixed(DataType::Utf8)
+            }
             _ => Rule::Infer { seen: Seen::Nothing, has_decimal_commas: delimiter != b',' },
         };
         Self { rule, numbers: 0, strays: (0, String::new()) }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use h3o::{CellIndex, LatLng, Resolution};
 use itertools::Itertools;
 use quadrat_engine::Result;
+use quadrat_raster::kernel::Mask;
 
 use super::prepare::{KEY, keyed};
 use super::staging::Stage;
@@ -18,7 +20,7 @@ use crate::count::{Rows, Totals, cells, pixels};
 use crate::geometry::curve;
 use crate::store::manifest::{Bins, CHUNK_ROWS, Overview, Roles};
 
-/// The coarsest first. The finest bounds the memory that they take: a few million bins.
+/// The coarsest first.
 const BINS: [Bins; 8] = [
     Bins::Pixels(Grid::Mercator, 10),
     Bins::Pixels(Grid::Mercator, 12),
@@ -31,29 +33,31 @@ const BINS: [Bins; 8] = [
 ];
 /// An overview is kept only if it has this many times fewer rows than the index.
 const MIN_GAIN: u64 = 4;
+/// One with more bins than this is given up, which bounds the memory that they take.
+const MAX_BINS: usize = 6 << 20;
 
-#[derive(Default)]
-pub struct Overviews([Totals; BINS.len()]);
+pub struct Overviews([Option<Totals>; BINS.len()]);
 
 impl Overviews {
-    pub fn of(rows: &Rows) -> Self {
-        let on_map =
-            rows.positions.iter().copied().filter(|&row| rows.coordinates(row)[1].abs() <= curve::MAX_LATITUDE);
-        let on_map = rows.at(on_map.collect());
-        Self(BINS.map(|bins| match bins {
+    pub fn of(rows: &Rows, off_map: &BooleanBuffer) -> Self {
+        let mut on_map = rows.clone();
+        on_map.selected.subtract(&Mask::from_bits(off_map));
+        let totals = |bins| match bins {
             Bins::Pixels(grid, level) => {
-                pixels::add_up(if grid == Grid::Mercator { &on_map } else { rows }, grid, level, |_| true)
+                pixels::add_up(if grid == Grid::Mercator { &on_map } else { rows }, grid, level)
             }
             Bins::Cells(resolution) => {
-                cells::add_up(rows, Resolution::try_from(resolution).unwrap_or(Resolution::Zero), |_, _| true)
+                let cells = cells::add_up(rows, Resolution::try_from(resolution).unwrap_or(Resolution::Zero));
+                cells.into_iter().map(|(cell, total, _)| (cell.into(), total)).collect()
             }
-        }))
+        };
+        Self(BINS.map(totals).map(Some))
     }
 
     pub fn add(&mut self, other: Self) {
         for (totals, more) in self.0.iter_mut().zip(other.0) {
-            if totals.append(more) {
-                *totals = std::mem::take(totals).merge();
+            if totals.as_mut().zip(more).is_some_and(|(totals, more)| totals.append(more)) {
+                *totals = totals.take().map(Totals::merge).filter(|totals| totals.entries().len() <= MAX_BINS);
             }
         }
     }
@@ -62,8 +66,10 @@ impl Overviews {
         let mut overviews = Vec::new();
         let roles = Roles { longitude: "longitude".into(), latitude: "latitude".into(), weight: Some("total".into()) };
         for (number, (bins, totals)) in BINS.into_iter().zip(self.0).enumerate() {
-            let totals = totals.merge();
-            if index_rows > CHUNK_ROWS as u64 && totals.entries().len() as u64 * MIN_GAIN <= index_rows {
+            let most = if index_rows > CHUNK_ROWS as u64 { MAX_BINS.min((index_rows / MIN_GAIN) as usize) } else { 0 };
+            if let Some(totals) =
+                totals.map(Totals::merge).filter(|totals| (1..=most).contains(&totals.entries().len()))
+            {
                 let points = centres(bins, &totals, &roles)?;
                 let points = RecordBatchStreamAdapter::new(points.schema(), futures::stream::iter([Ok(points)]));
                 let (parts, _) =

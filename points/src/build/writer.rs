@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, UInt64Array};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
@@ -20,14 +20,15 @@ use h3o::Resolution;
 use itertools::Itertools;
 use quadrat_engine::{Error, Result};
 use quadrat_raster::cpu;
+use quadrat_raster::kernel::Mask;
 
 use super::overview::Overviews;
 use super::prepare::{KEY, coordinates};
 use super::staging::Stage;
 use crate::count::{Rows, YEAR};
 use crate::geometry::{cell, curve};
-use crate::store::Piece;
 use crate::store::manifest::{CELL, CHUNK_ROWS, MERCATOR, OFF_MAP, Part, Roles};
+use crate::store::{Decoded, Piece};
 use crate::{Column, Summary};
 
 /// A row group of wide rows ends early, at about this size in memory.
@@ -37,7 +38,6 @@ const MAX_CHUNKS_AT_ONCE: usize = 8;
 const FILE_COLUMN_CHUNKS: usize = 6000;
 
 /// What is learnt of rows while they are written.
-#[derive(Default)]
 pub struct Digest {
     pub columns: Vec<Column>,
     pub summary: Summary,
@@ -201,18 +201,21 @@ impl Encoder {
     }
 
     fn digest(&self, batch: &RecordBatch, keys: &UInt64Array) -> Result<Digest> {
-        let mut rows = Rows::default().at((0..batch.num_rows() as u32).collect());
-        rows.keys = keys.values().clone();
-        for piece in [Piece::Cells, Piece::Longitudes, Piece::Latitudes, Piece::Weights, Piece::Coded(YEAR.into())] {
-            match piece.columns(&self.roles).first().and_then(|name| batch.column_by_name(name)) {
-                Some(weights) if piece == Piece::Weights => rows.set(&piece, &cast(weights, &DataType::UInt64)?),
-                Some(column) => rows.set(&piece, column),
-                None => {}
+        let mut rows = Rows::new(Mask::from_bits(&BooleanBuffer::new_set(batch.num_rows())));
+        rows.set(&Piece::Keys, Decoded::of_keys(keys.clone()))?;
+        for piece in [Piece::Cells, Piece::Longitudes, Piece::Latitudes, Piece::Weights] {
+            if let [name] = piece.columns(&self.roles)[..] {
+                rows.set(&piece, piece.decode(&[Arc::clone(&batch[name])])?)?;
             }
         }
+        rows.extra = batch.column_by_name(YEAR).cloned();
         let own = self.schema.fields().iter().zip(batch.columns()).take(batch.num_columns() - ADDED);
         let columns = own.map(|(field, values)| Column::of(field.name(), values)).try_collect()?;
-        Ok(Digest { columns, summary: Summary::of(&rows), overviews: Overviews::of(&rows) })
+        Ok(Digest {
+            columns,
+            summary: Summary::of(&rows),
+            overviews: Overviews::of(&rows, batch[OFF_MAP].as_boolean().values()),
+        })
     }
 }
 

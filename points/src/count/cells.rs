@@ -60,10 +60,16 @@ impl Index {
         };
         // A cell with a point this far inside the tile is its own, and needs no geometry worked out.
         let interior = tile.area().padded(-radius);
-        let is_wanted = move |cell, [longitude, latitude]: [f64; 2]| {
-            interior.holds(longitude, latitude) || membership.holds(cell, tile)
-        };
-        let parts = scan.map(move |rows| add_up(rows, resolution, is_wanted));
+        let parts = scan.map(move |rows| {
+            let found = add_up(rows, resolution);
+            let is_inside = |&(.., row): &(_, _, u32)| interior.holds(rows.coordinates(row));
+            let are_inside: Vec<_> = found.iter().map(is_inside).collect();
+            let own = found
+                .iter()
+                .zip(are_inside)
+                .filter(|((cell, ..), is_inside)| *is_inside || membership.holds(*cell, tile));
+            own.map(|(&(cell, total, _), _)| (cell.into(), total)).collect()
+        });
         let Some(totals) = Totals::gather(parts, MAX_CELLS).await? else {
             refuse!("This tile has more than {MAX_CELLS} cells at res {resolution}; lower res, zoom in, or filter");
         };
@@ -75,24 +81,26 @@ impl Index {
     }
 }
 
-/// Totals by cell. `is_wanted` is given a cell, and the coordinates of a point in it.
-pub fn add_up(rows: &Rows, resolution: Resolution, is_wanted: impl Fn(CellIndex, [f64; 2]) -> bool) -> Totals {
-    let (locator, mut by_address) = (Locator::new(resolution), HashMap::<u64, (u64, u32)>::default());
-    let address_of = |row| locator.address(rows.cells[row as usize], || rows.coordinates(row));
-    rows.for_each_stretch(address_of, |address, stretch| {
-        by_address.entry(address).or_insert((0, stretch[0])).0 += rows.weigh(stretch);
-    });
-    let mut found: Vec<_> = by_address
-        .into_iter()
-        .filter_map(|(address, (total, row))| Some((Locator::cell(address)?, total, row)))
-        .collect();
-    found.sort_unstable_by_key(|(cell, ..)| u64::from(*cell));
-    let mut totals = Totals::default();
-    for parts in found.chunk_by(|a, b| a.0 == b.0) {
-        let (cell, _, row) = parts[0];
-        if is_wanted(cell, rows.coordinates(row)) {
-            totals.add(cell.into(), parts.iter().map(|(_, total, _)| total).sum());
-        }
+/// Each cell in order, with its total and one of its rows.
+pub fn add_up(rows: &Rows, resolution: Resolution) -> Vec<(CellIndex, u64, u32)> {
+    let (locator, positions) = (Locator::new(resolution), rows.selected.positions());
+    let mut addresses: Vec<_> = positions.iter().map(|&row| locator.guess(rows.cells[row as usize])).collect();
+    for (address, &row) in addresses.iter_mut().zip(&positions).filter(|(address, _)| Locator::is_unsure(**address)) {
+        *address = locator.settle(rows.cells[row as usize], || rows.coordinates(row));
     }
-    totals
+    let stretches = rows.stretches(&positions, addresses);
+    let mut by_address =
+        HashMap::<u64, (u64, u32)>::with_capacity_and_hasher(stretches.len().min(1 << 12), Default::default());
+    for stretch in stretches {
+        by_address.entry(stretch.bin).or_insert((0, stretch.row)).0 += stretch.total;
+    }
+    let resolved =
+        by_address.into_iter().filter_map(|(address, (total, row))| Some((Locator::cell(address)?, total, row)));
+    let mut found: Vec<_> = resolved.collect();
+    found.sort_unstable_by_key(|(cell, ..)| u64::from(*cell));
+    found.dedup_by(|(cell, more, _), (kept, total, _)| {
+        *total += if cell == kept { *more } else { 0 };
+        cell == kept
+    });
+    found
 }

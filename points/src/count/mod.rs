@@ -7,14 +7,15 @@ pub mod cells;
 mod filter;
 pub mod pixels;
 mod predicate;
+mod rows;
 mod scan;
 mod summary;
 mod totals;
 
 pub use self::cells::{MAX_CELLS, Membership};
 pub use self::filter::Filter;
-pub use self::pixels::Pixel;
+pub use self::pixels::{Pixel, Pixels};
 pub use self::predicate::truths_of;
-pub use self::scan::Rows;
+pub use self::rows::Rows;
 pub use self::summary::{Summary, YEAR};
 pub use self::totals::Totals;

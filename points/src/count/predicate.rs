@@ -112,7 +112,11 @@ impl Predicate {
 
 impl Test {
     fn new(condition: Arc<dyn PhysicalExpr>, read: Schema) -> Self {
-        Self { batch_rows: (BATCH_BUDGET / condition.to_string().len()).clamp(16, 1 << 14), condition, read: read.into() }
+        Self {
+            batch_rows: (BATCH_BUDGET / condition.to_string().len()).clamp(16, 1 << 14),
+            condition,
+            read: read.into(),
+        }
     }
 
     fn pieces(&self) -> impl Iterator<Item = Piece> {

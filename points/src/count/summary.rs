@@ -34,7 +34,8 @@ impl Summary {
     /// Of rows with coordinates, and years as their extra column.
     pub(crate) fn of(rows: &Rows) -> Self {
         let (mut bounds, mut occurs) = ([f64::MAX, f64::MAX, f64::MIN, f64::MIN], [false; 721]);
-        for &row in &rows.positions {
+        let positions = rows.selected.positions();
+        for &row in &positions {
             let [longitude, latitude] = rows.coordinates(row);
             bounds = widened(bounds, [longitude, latitude, longitude, latitude]);
             let whole = longitude as i16;
@@ -43,12 +44,12 @@ impl Summary {
         }
         let years = rows.extra.as_ref().and_then(|years| cast(years, &DataType::Int32).ok());
         let years = years.as_ref().map(AsArray::as_primitive::<Int32Type>).and_then(|years| {
-            let known = rows.positions.iter().map(|&row| row as usize).filter(|&row| years.is_valid(row));
+            let known = positions.iter().map(|&row| row as usize).filter(|&row| years.is_valid(row));
             known.map(|row| [years.value(row); 2]).reduce(spanning)
         });
         Self {
-            total: rows.weigh(&rows.positions),
-            bounds: (!rows.positions.is_empty()).then_some(bounds),
+            total: rows.running_totals(&positions)[positions.len()],
+            bounds: (!positions.is_empty()).then_some(bounds),
             years,
             meridians: (-360..).zip(occurs).filter_map(|(meridian, occurs)| occurs.then_some(meridian)).collect(),
         }

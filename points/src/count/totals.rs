@@ -15,15 +15,13 @@ pub struct Totals {
     merged: usize,
 }
 
-impl Totals {
-    #[inline]
-    pub fn add(&mut self, key: u64, weight: u64) {
-        match self.entries.last_mut() {
-            Some((last, total)) if *last == key => *total += weight,
-            _ => self.entries.push((key, weight)),
-        }
+impl FromIterator<(u64, u64)> for Totals {
+    fn from_iter<I: IntoIterator<Item = (u64, u64)>>(entries: I) -> Self {
+        Self { entries: entries.into_iter().collect(), merged: 0 }
     }
+}
 
+impl Totals {
     /// Adds another's entries, and says whether it is time to merge.
     pub fn append(&mut self, mut other: Self) -> bool {
         if self.entries.is_empty() {

@@ -36,11 +36,8 @@ const STEPS: [[f64; 2]; 7] = [
 /// No point of a cell's descendants is farther from its centre: the sum of 7^(-n/2), and a little.
 const REACH: f64 = 0.61;
 
-/// The directions that the next digits give, below an even and an odd resolution.
-static TABLES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
-    let entries = 0..1 << (DIGIT_BITS * TABLE_DIGITS);
-    [0, 1].map(|resolution| entries.clone().map(|digits| direction(resolution, digits, TABLE_DIGITS)).collect())
-});
+/// Below an even and an odd resolution.
+static LATTICES: LazyLock<[Lattice; 2]> = LazyLock::new(|| [0, 1].map(Lattice::below));
 
 /// The cell of a point whose coordinates are finite.
 pub fn at(longitude: f64, latitude: f64, resolution: Resolution) -> u64 {
@@ -57,33 +54,49 @@ pub struct Locator {
     resolution: Resolution,
     /// The digits below the resolution.
     digits: u32,
-    table: &'static [u8],
+    lattice: &'static Lattice,
 }
 
 impl Locator {
     pub fn new(resolution: Resolution) -> Self {
         let digits = FINEST - u32::from(u8::from(resolution));
-        let table = if digits >= TABLE_DIGITS { &TABLES[usize::from(resolution) % 2][..] } else { &[] };
-        Self { resolution, digits, table }
+        Self { resolution, digits, lattice: &LATTICES[usize::from(resolution) % 2] }
     }
 
-    /// The address of a point, given its finest cell and, if need be, its longitude and latitude.
+    /// A cell's ancestor, and the digits below that.
     #[inline]
-    pub fn address(&self, finest: u64, coordinates: impl FnOnce() -> [f64; 2]) -> u64 {
+    fn split(&self, finest: u64) -> (u64, u64) {
         let below = (1 << (DIGIT_BITS * self.digits)) - 1;
-        let ancestor = finest.wrapping_sub(u64::from(self.digits) << RESOLUTION_SHIFT) | below;
-        let next_digits = (finest & below) >> (DIGIT_BITS * self.digits.saturating_sub(TABLE_DIGITS));
-        let mut toward = self.table.get(next_digits as usize).copied().unwrap_or(UNSURE);
-        if toward == UNSURE {
-            toward = direction(FINEST - self.digits, finest & below, self.digits);
-        }
+        (finest.wrapping_sub(u64::from(self.digits) << RESOLUTION_SHIFT) | below, finest & below)
+    }
+
+    /// The address of a point from its finest cell, by one look-up and no branch. It may be unsure.
+    #[inline]
+    pub fn guess(&self, finest: u64) -> u64 {
+        let (ancestor, digits) = self.split(finest);
+        let toward = self.lattice.table[(digits >> (DIGIT_BITS * self.digits.saturating_sub(TABLE_DIGITS))) as usize];
         // Only a cell whose own digits are all zero can be a pentagon, where the lattice has a gap.
-        let is_central = finest & ((1 << (DIGIT_BITS * FINEST)) - 1) & !below == 0;
-        if toward == UNSURE || (is_central && toward != 0 && is_pentagon(ancestor)) {
-            let [longitude, latitude] = coordinates();
-            return at(longitude, latitude, self.resolution);
+        let is_central = finest & ((1 << (DIGIT_BITS * FINEST)) - 1) == digits;
+        let is_unsure = (self.digits < TABLE_DIGITS) | (is_central & (toward != 0));
+        ancestor | u64::from(toward | (UNSURE * u8::from(is_unsure))) << DIRECTION_SHIFT
+    }
+
+    #[inline]
+    pub fn is_unsure(address: u64) -> bool {
+        address >> DIRECTION_SHIFT & 7 == u64::from(UNSURE)
+    }
+
+    /// The address of any point, from all its digits or, if need be, its longitude and latitude.
+    pub fn settle(&self, finest: u64, coordinates: impl FnOnce() -> [f64; 2]) -> u64 {
+        let (ancestor, digits) = self.split(finest);
+        match self.lattice.direction(digits, self.digits) {
+            0 => ancestor,
+            toward if toward != UNSURE && !is_pentagon(ancestor) => ancestor | u64::from(toward) << DIRECTION_SHIFT,
+            _ => {
+                let [longitude, latitude] = coordinates();
+                at(longitude, latitude, self.resolution)
+            }
         }
-        ancestor | u64::from(toward) << DIRECTION_SHIFT
     }
 
     /// The cell at an address.
@@ -99,25 +112,47 @@ fn is_pentagon(cell: u64) -> bool {
     CellIndex::try_from(cell).is_ok_and(CellIndex::is_pentagon)
 }
 
-/// Which neighbour of a cell holds all of the descendant that `count` digits lead to. 0 is the cell itself.
-fn direction(resolution: u32, digits: u64, count: u32) -> u8 {
-    if count == 0 {
-        return 0;
+/// The ever finer lattices below a cell.
+struct Lattice {
+    /// At each depth, the step that each digit stands for, and how far a point may be from where the steps end.
+    depths: Vec<([[f64; 2]; 8], f64)>,
+    /// The direction that each run of the first few digits gives.
+    table: Vec<u8>,
+}
+
+impl Lattice {
+    fn below(resolution: u32) -> Self {
+        let times = |[a, b]: [f64; 2], [c, d]: [f64; 2]| [a * c - b * d, a * d + b * c];
+        let mut unit = [1.0, 0.0];
+        let depth = |depth: u32| {
+            // Each lattice is √7 times finer than the last, and turned 19° one way or the other.
+            let turn = if (resolution + depth) % 2 == 1 { HALF_ROOT_3 } else { -HALF_ROOT_3 };
+            unit = times(unit, [2.5 / 7.0, turn / 7.0]);
+            (std::array::from_fn(|digit| times(unit, STEPS[digit % 7])), REACH * unit[0].hypot(unit[1]))
+        };
+        let lattice = Self { depths: (1..=FINEST).map(depth).collect(), table: Vec::new() };
+        let table = (0..1 << (DIGIT_BITS * TABLE_DIGITS)).map(|digits| lattice.direction(digits, TABLE_DIGITS));
+        Self { table: table.collect(), ..lattice }
     }
-    let times = |[a, b]: [f64; 2], [c, d]: [f64; 2]| [a * c - b * d, a * d + b * c];
-    let (mut offset, mut unit, mut doubt) = ([0.0, 0.0], [1.0, 0.0], REACH);
-    for depth in 1..=count {
-        // Each lattice is √7 times finer than the last, and turned 19° one way or the other.
-        let turn = if (resolution + depth) % 2 == 1 { HALF_ROOT_3 } else { -HALF_ROOT_3 };
-        unit = times(unit, [2.5 / 7.0, turn / 7.0]);
-        doubt *= 7f64.sqrt().recip();
-        let Some(&step) = STEPS.get((digits >> (DIGIT_BITS * (count - depth)) & 7) as usize) else { return UNSURE };
-        let [x, y] = times(unit, step);
-        offset = [offset[0] + x, offset[1] + y];
+
+    /// Which neighbour of the cell holds all of the descendant that `count` digits lead to. 0 is the cell itself.
+    fn direction(&self, digits: u64, count: u32) -> u8 {
+        let Some((_, doubt)) = self.depths[..count as usize].last() else { return 0 };
+        let steps = self
+            .depths
+            .iter()
+            .zip((0..count).rev())
+            .map(|((steps, _), place)| steps[(digits >> (DIGIT_BITS * place) & 7) as usize]);
+        let offset = steps.fold([0.0, 0.0], |[x, y], [across, up]| [x + across, y + up]);
+        let holds = |centre: &[f64; 2]| {
+            let (x, y) = ((offset[0] - centre[0]).abs(), (offset[1] - centre[1]).abs());
+            x.max(0.5 * x + HALF_ROOT_3 * y) + doubt < 0.5
+        };
+        STEPS.iter().position(holds).map_or(UNSURE, |digit| digit as u8)
     }
-    let holds = |centre: &[f64; 2]| {
-        let (x, y) = ((offset[0] - centre[0]).abs(), (offset[1] - centre[1]).abs());
-        x.max(0.5 * x + HALF_ROOT_3 * y) + doubt < 0.5
-    };
-    STEPS.iter().position(holds).map_or(UNSURE, |digit| digit as u8)
+}
+
+/// Works out the tables now, so that no request has to.
+pub fn prepare() {
+    LazyLock::force(&LATTICES);
 }

@@ -107,8 +107,8 @@ impl Area {
         }
     }
 
-    pub fn holds(self, longitude: f64, latitude: f64) -> bool {
-        self.west < longitude && longitude < self.east && self.south < latitude && latitude < self.north
+    pub fn holds(self, [longitude, latitude]: [f64; 2]) -> bool {
+        (self.west < longitude) & (longitude < self.east) & (self.south < latitude) & (latitude < self.north)
     }
 
     /// Runs of the curve that hold every point in it.

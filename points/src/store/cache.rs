@@ -62,11 +62,19 @@ pub enum Piece {
 #[derive(Clone, Debug)]
 pub struct Decoded {
     pub values: ArrayRef,
-    /// Each row's position in `values`, unless they are the rows themselves or there is only one.
+    /// Of a coded column, each row's position in `values`, unless there is only one. Of keys, how many levels of the
+    /// curve each row shares with the next.
     pub codes: Option<ArrayRef>,
 }
 
 impl Decoded {
+    pub fn of_keys(keys: UInt64Array) -> Self {
+        let mut depths = Vec::with_capacity(keys.len());
+        depths.extend(keys.values().array_windows().map(|[key, next]| (key ^ next).leading_zeros() as u8 / 2));
+        depths.resize(keys.len(), 0);
+        Self { values: Arc::new(keys), codes: Some(Arc::new(UInt8Array::from(depths))) }
+    }
+
     fn bytes(&self) -> usize {
         self.values.get_array_memory_size() + self.codes.as_ref().map_or(0, Array::get_array_memory_size)
     }
@@ -95,7 +103,9 @@ impl Piece {
         let values: ArrayRef = match self {
             Self::Keys => {
                 let [x, y] = [0, 1].map(|axis| columns[axis].as_primitive::<UInt32Type>().values());
-                Arc::new(UInt64Array::from_iter_values(x.iter().zip(y).map(|(&x, &y)| curve::key([x, y]))))
+                return Ok(Decoded::of_keys(
+                    x.iter().zip(y).map(|(&x, &y)| curve::key([x, y])).collect::<Vec<_>>().into(),
+                ));
             }
             // Narrow weights are a quarter of the memory to read.
             Self::Weights if max(columns[0].as_primitive::<Int64Type>()) <= Some(u16::MAX.into()) => {

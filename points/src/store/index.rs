@@ -134,6 +134,7 @@ impl Index {
         }
         let (index, start) = (Arc::clone(self), Instant::now());
         let load = move || {
+            crate::geometry::cell::prepare();
             let places = [Piece::Keys, Piece::Weights, Piece::Cells, Piece::Longitudes, Piece::Latitudes];
             for table in index.overviews.iter().map(|(_, table)| table).chain([&index.rows]) {
                 places.iter().chain(&[Piece::Coded(OFF_MAP.into())]).try_for_each(|piece| table.load(piece))?;

@@ -65,6 +65,16 @@ impl Mask {
         self.words.iter().all(|&word| word == 0)
     }
 
+    /// How many positions it holds.
+    pub fn count(&self) -> usize {
+        count(&self.words)
+    }
+
+    /// Its bits, 64 to a word, with zeros after the last.
+    pub fn words(&self) -> &[u64] {
+        &self.words
+    }
+
     /// Keeps the positions that `other` holds too.
     pub fn intersect(&mut self, other: &Self) {
         self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= other);
@@ -170,10 +180,16 @@ vectorised! {
 }
 
 vectorised! {
+    fn count(words: &[u64]) -> usize {
+        words.iter().map(|word| word.count_ones() as usize).sum()
+    }
+}
+
+vectorised! {
     fn positions(words: &[u64]) -> Vec<u32> {
         // Eight are written at a time, wanted or not: that is cheaper than a branch on each bit.
         const STRIDE: usize = 8;
-        let total = words.iter().map(|word| word.count_ones() as usize).sum();
+        let total = count(words);
         let (mut positions, mut count) = (vec![0; total + STRIDE], 0);
         for (&word, base) in words.iter().zip((0u32..).step_by(64)) {
             let (mut bits, mut next) = (word, count);

@@ -17,6 +17,7 @@ pub use self::selection::{Segment, Selection};
 pub use self::tally::{Run, Tallies};
 
 /// Compiles a function for each level of x86-64, and picks at run time. Arm's vectors are always there.
+#[macro_export]
 macro_rules! vectorised {
     ($function:item) => {
         #[multiversion::multiversion(targets(
@@ -26,4 +27,4 @@ macro_rules! vectorised {
         $function
     };
 }
-use vectorised;
+use crate::vectorised;

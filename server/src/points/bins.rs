@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use quadrat_points::{Pixel, Tile};
+use quadrat_points::{Pixels, Tile};
 
 use super::mvt::{self, EXTENT};
 use super::style::{Canvas, OUTLINE, Style};
@@ -86,9 +86,9 @@ impl Lattice {
     }
 
     /// Adds up pixels by where their centres are, and keeps the bins that reach into the tile.
-    pub fn bins(self, tile: Tile, pixels: &[Pixel]) -> Vec<Bin> {
+    pub fn bins(self, tile: Tile, pixels: &Pixels) -> Vec<Bin> {
         let (corner, mut totals) = (tile.position().map(|at| f64::from(at) * TILE), BTreeMap::new());
-        for pixel in pixels {
+        for pixel in pixels.iter() {
             let place =
                 [(pixel.x, corner[0]), (pixel.y, corner[1])].map(|(at, edge)| edge + (f64::from(at) + 0.5) * PIXEL);
             *totals.entry(self.bin_at(place)).or_default() += pixel.total;
@@ -114,7 +114,7 @@ impl Lattice {
         layer.finish(EXTENT)
     }
 
-    pub fn paint(self, bins: &[Bin], style: Style, has_outline: bool, side_px: u32) -> Canvas {
+    pub fn paint(self, bins: &[Bin], style: Style, side_px: u32) -> Canvas {
         let (mut canvas, scale) = (Canvas::new(side_px), f64::from(side_px) / TILE);
         // The pixels whose centres are within `half` of `middle`, and at least one.
         let span = |middle: f64, half: f64| -> Range<i64> {
@@ -128,6 +128,7 @@ impl Lattice {
             let colour = style.colour(bin.total);
             rows(bin).for_each(|row| canvas.fill(row, columns(bin, row), colour));
         }
+        let has_outline = matches!(style, Style::Bins { has_outline: true, .. });
         // A line lies on a bin's first pixels and just past its last, so that neighbours share it.
         for bin in bins.iter().filter(|_| has_outline && 2.0 * self.reach()[1] * scale >= MIN_OUTLINED_PX) {
             let Range { start: top, end: bottom } = rows(bin);

@@ -6,16 +6,15 @@ use axum::extract::Path;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use quadrat_engine::{Error, Result, refuse};
-use quadrat_points::{Filter, Grid, Index};
+use quadrat_points::{Grid, Index, Pixels, Tile};
 use serde_json::json;
 
 use super::bins::{GRID_PX, Lattice};
-use super::reply::{JSON, MVT, PNG, Reply};
+use super::reply::{JSON, MVT, PNG, Reply, compute};
 use super::request::{self, Parameters};
 use super::style::Style;
 use super::{Maps, Shared, mvt};
 use crate::error::HttpError;
-use crate::png;
 
 const MAX_ZOOM: u32 = 16;
 
@@ -56,26 +55,25 @@ pub async fn tile(
     let (tile, side_px) = request::tile(grid.unwrap_or(usual_grid), [&z, &x, &file], &FORMATS)?;
     let style = parameters.take("style")?.and_then(|name| Style::named(&name)).unwrap_or(Style::CLASSIC);
     let lattice = lattice(&mut parameters)?.filter(|_| side_px.is_none() || matches!(style, Style::Bins { .. }));
-    let (filters, sql, build) = (filters(&index, parameters)?, maps.sql.clone(), index.clone());
-    let make = async move {
-        let filter = Filter::new(&index, &filters, &sql)?;
-        let mut pixels = index.pixels(tile, GRID_PX, lattice.map_or(0, Lattice::margin_px), filter).await?;
-        let bins = lattice.map(|lattice| (lattice, lattice.bins(tile, &pixels)));
-        let Some(side_px) = side_px else {
-            return Ok(Reply::new(
-                MVT,
-                bins.map_or_else(|| mvt::of_pixels(&pixels, GRID_PX), |(lattice, bins)| lattice.to_mvt(&bins)),
-            ));
-        };
-        let canvas = match (bins, style) {
-            (Some((lattice, bins)), Style::Bins { has_outline, .. }) => {
-                (!bins.is_empty()).then(|| lattice.paint(&bins, style, has_outline, side_px))
-            }
-            _ => (!pixels.is_empty()).then(|| style.paint(&mut pixels, GRID_PX, side_px)),
-        };
-        Ok(Reply::new(PNG, canvas.map_or(Ok(Vec::new()), |canvas| png::encode(&canvas.bytes, canvas.side_px))?))
+    let filters = filters(&index, parameters)?;
+    let make = async {
+        let filter = maps.filter(&index, filters).await?;
+        let pixels = index.pixels(tile, GRID_PX, lattice.map_or(0, Lattice::margin_px), filter).await?;
+        compute(pixels.is_empty(), move || draw(tile, &pixels, lattice, style, side_px)).await
     };
-    maps.replies.answer(&build, uri, &headers, make).await
+    maps.replies.answer(&index, uri, &headers, make).await
+}
+
+/// A picture of some width, or else a vector tile.
+fn draw(tile: Tile, pixels: &Pixels, lattice: Option<Lattice>, style: Style, side_px: Option<u32>) -> Result<Reply> {
+    let bins = lattice.map(|lattice| (lattice, lattice.bins(tile, pixels)));
+    let canvas = match (bins, side_px) {
+        (None, None) => return Ok(Reply::new(MVT, mvt::of_pixels(pixels, GRID_PX))),
+        (Some((lattice, bins)), None) => return Ok(Reply::new(MVT, lattice.to_mvt(&bins))),
+        (None, Some(side_px)) => (!pixels.is_empty()).then(|| style.paint(pixels, GRID_PX, side_px)),
+        (Some((lattice, bins)), Some(side_px)) => (!bins.is_empty()).then(|| lattice.paint(&bins, style, side_px)),
+    };
+    Ok(Reply::new(PNG, canvas.map_or(Ok(Vec::new()), |canvas| canvas.to_png())?))
 }
 
 pub async fn capabilities(
@@ -85,9 +83,9 @@ pub async fn capabilities(
     headers: HeaderMap,
 ) -> Result<Response, HttpError> {
     let (index, _) = open(&maps, &service)?;
-    let (filters, sql, build) = (filters(&index, parameters(&uri))?, maps.sql.clone(), index.clone());
-    let make = async move {
-        let summary = index.summary(Filter::new(&index, &filters, &sql)?).await?;
+    let filters = filters(&index, parameters(&uri))?;
+    let make = async {
+        let summary = index.summary(maps.filter(&index, filters).await?).await?;
         let [_, south, _, north] = summary.bounds.unwrap_or([-180.0, -90.0, 180.0, 90.0]);
         let [west, east] = summary.longitudes().unwrap_or([-180, 180]);
         let document = json!({
@@ -102,7 +100,7 @@ pub async fn capabilities(
         });
         Ok(Reply::new(JSON, document.to_string().into()))
     };
-    maps.replies.answer(&build, uri, &headers, make).await
+    maps.replies.answer(&index, uri, &headers, make).await
 }
 
 /// The index, and the grid that a service has by default.

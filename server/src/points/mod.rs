@@ -3,6 +3,7 @@
 mod bins;
 mod gbif;
 mod mvt;
+mod raw;
 mod reply;
 mod request;
 mod source;
@@ -17,17 +18,13 @@ use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use quadrat_engine::{Result, refuse, text};
-use quadrat_points::{Cache, Index, Sql};
-use quadrat_raster::cpu;
+use quadrat_points::{Cache, Filter, Index, Sql};
 
 use self::reply::Replies;
 use self::source::Source;
 use crate::Limits;
 use crate::error::HttpError;
 use crate::limits::Gate;
-
-/// This many tiles may wait their turn. A browser asks for a few dozen at once.
-const WAITING_TILES: usize = 1024;
 
 /// Point indexes, ready to be served.
 pub struct Points {
@@ -64,7 +61,7 @@ impl Points {
         let maps = Maps {
             sources: self.sources,
             sql: Arc::new(Sql::new(quadrat_points::Limits { rows, text_bytes: self.sql_bytes, memory_bytes })),
-            replies: Replies::new(self.reply_bytes, Gate::new(4 * cpu::threads(), WAITING_TILES, time)),
+            replies: Replies::new(self.reply_bytes, time),
             queries: Gate::new(queries, 0, time),
         };
         let names = async |maps: Shared| Json(Vec::from_iter(maps.sources.iter().map(|source| source.name.clone())));
@@ -91,6 +88,12 @@ struct Maps {
 type Shared = State<Arc<Maps>>;
 
 impl Maps {
+    async fn filter(&self, index: &Arc<Index>, pairs: Vec<(String, String)>) -> Result<Filter> {
+        let is_little = pairs.len() < 32 && pairs.iter().all(|(name, _)| name != "where");
+        let (index, sql) = (Arc::clone(index), Arc::clone(&self.sql));
+        reply::compute(is_little, move || Filter::new(&index, &pairs, &sql)).await
+    }
+
     fn index(&self, name: &str) -> Result<Arc<Index>, HttpError> {
         self.sources.iter().find(|source| source.name == name).map(|source| source.index()).ok_or_else(|| {
             let nearest = text::suggestion(name, self.sources.iter().map(|source| &source.name));

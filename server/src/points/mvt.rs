@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use prost::Message;
-use quadrat_points::{CellIndex, Pixel};
+use quadrat_points::{CellIndex, Pixels};
 
 pub const LAYER: &str = "occurrence";
 /// The width of a tile of polygons, in its own units.
@@ -71,9 +71,9 @@ pub struct Layer {
 }
 
 /// A tile with a point for each pixel.
-pub fn of_pixels(pixels: &[Pixel], size_px: u32) -> Vec<u8> {
+pub fn of_pixels(pixels: &Pixels, size_px: u32) -> Vec<u8> {
     let mut layer = Layer::default();
-    for pixel in pixels {
+    for pixel in pixels.iter() {
         layer.draw(MOVE_TO, &[[pixel.x, pixel.y]]);
         layer.end_feature(POINT, pixel.total, None);
     }

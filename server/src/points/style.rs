@@ -1,6 +1,7 @@
 //! From totals to colours.
 
-use quadrat_points::Pixel;
+use quadrat_engine::Result;
+use quadrat_points::Pixels;
 
 pub type Colour = [u8; 4];
 
@@ -106,30 +107,35 @@ impl Style {
         }
     }
 
-    /// The colours of a tile that is `size_px` wide, as an image that is `side_px` wide.
-    pub fn paint(self, pixels: &mut [Pixel], size_px: u32, side_px: u32) -> Canvas {
-        // Where pixels fall together, the busiest shows.
-        if side_px < size_px {
-            pixels.sort_unstable_by_key(|pixel| pixel.total);
+    /// The same, but remembering the colours of small totals, which most are.
+    pub fn palette(self) -> impl FnMut(u64) -> Colour {
+        let mut known = [None; 1 << 10];
+        move |total| match known.get_mut(total as usize) {
+            Some(known) => *known.get_or_insert_with(|| self.colour(total)),
+            None => self.colour(total),
         }
-        let (mut canvas, mut known) = (Canvas::new(side_px), [None; 1 << 10]);
-        let (scale, dot) =
-            (|at: i32| i64::from(at) * i64::from(side_px) / i64::from(size_px), i64::from((side_px / size_px).max(1)));
-        for pixel in pixels {
-            let colour = || self.colour(pixel.total);
-            let colour =
-                known.get_mut(pixel.total as usize).map_or_else(colour, |known| *known.get_or_insert_with(colour));
+    }
+
+    /// The colours of a tile that is `size_px` wide, as an image that is `side_px` wide.
+    pub fn paint(self, pixels: &Pixels, size_px: u32, side_px: u32) -> Canvas {
+        let (mut canvas, mut palette) = (Canvas::new(side_px), self.palette());
+        let scale = |at: i32| i64::from(at) << side_px.ilog2() >> size_px.ilog2();
+        let (dot, mut last) = (scale(1).max(1), (-1, -1, 0));
+        for pixel in pixels.iter() {
             let (x, y) = (scale(pixel.x), scale(pixel.y));
+            // Pixels that fall together come in a row, and the busiest shows.
+            last = (x, y, if (x, y) == (last.0, last.1) { pixel.total.max(last.2) } else { pixel.total });
+            let colour = palette(last.2);
             (y..y + dot).for_each(|row| canvas.fill(row, x..x + dot, colour));
         }
         canvas
     }
 }
 
-/// A square of four bytes to a pixel, row by row. It starts as zeros.
+/// A square image, which starts clear.
 pub struct Canvas {
-    pub bytes: Vec<u8>,
-    pub side_px: u32,
+    bytes: Vec<u8>,
+    side_px: u32,
 }
 
 impl Canvas {
@@ -137,13 +143,17 @@ impl Canvas {
         Self { bytes: vec![0; 4 * (side_px as usize).pow(2)], side_px }
     }
 
+    pub fn to_png(&self) -> Result<Vec<u8>> {
+        crate::png::encode(&self.bytes, self.side_px)
+    }
+
     /// Sets those of some pixels of a row that are on the canvas.
     #[inline]
-    pub fn fill(&mut self, row: i64, columns: std::ops::Range<i64>, value: [u8; 4]) {
+    pub fn fill(&mut self, row: i64, columns: std::ops::Range<i64>, colour: Colour) {
         let side = i64::from(self.side_px);
         if (0..side).contains(&row) && !columns.is_empty() {
             let [start, end] = [columns.start, columns.end].map(|column| (row * side + column.clamp(0, side)) as usize);
-            self.bytes.as_chunks_mut().0[start..end].fill(value);
+            self.bytes.as_chunks_mut().0[start..end].fill(colour);
         }
     }
 }

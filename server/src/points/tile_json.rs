@@ -3,7 +3,7 @@
 use axum::extract::Path;
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::Response;
-use quadrat_points::{Filter, MAX_LATITUDE, MAX_ZOOM};
+use quadrat_points::{MAX_LATITUDE, MAX_ZOOM};
 use serde_json::json;
 
 use super::reply::{JSON, Reply};
@@ -22,8 +22,8 @@ pub async fn describe(
         maps.index(&file)?;
         return Err(HttpError::not_found(format!("The TileJSON of {file} is at /points/{file}.json")));
     };
-    let (index, sql) = (maps.index(&name)?, maps.sql.clone());
-    let (Settings { size_px, template, filters, .. }, build) = (Settings::of(&uri)?, index.clone());
+    let index = maps.index(&name)?;
+    let Settings { size_px, template, filters, .. } = Settings::of(&uri)?;
     let (path, fields) = match template {
         Template::Png => ("{z}/{x}/{y}.png", json!({"total": "Number"})),
         Template::Mvt => ("{z}/{x}/{y}.mvt", json!({"total": "Number"})),
@@ -31,8 +31,8 @@ pub async fn describe(
     };
     let origin = origin(&uri, &headers);
     let tiles = format!("{origin}/points/{name}/{path}{}", copied_query(&uri));
-    let make = async move {
-        let summary = index.summary(Filter::new(&index, &filters, &sql)?).await?;
+    let make = async {
+        let summary = index.summary(maps.filter(&index, filters).await?).await?;
         let [west, south, east, north] = summary.bounds.unwrap_or([-180.0, -90.0, 180.0, 90.0]);
         let [south, north] = [south, north].map(|latitude| latitude.clamp(-MAX_LATITUDE, MAX_LATITUDE));
         let is_gbifs = index.columns().iter().any(|column| ["gbifid", "datasetkey"].contains(&column.name.as_str()));
@@ -54,7 +54,7 @@ pub async fn describe(
         }
         Ok(Reply::new(JSON, document.to_string().into()))
     };
-    maps.replies.answer(&build, format!("{origin}{uri}"), &headers, make).await
+    maps.replies.answer(&index, format!("{origin}{uri}"), &headers, make).await
 }
 
 /// This server as the client named it. A proxy that ends TLS says so in a header.

@@ -4,16 +4,18 @@ use axum::extract::Path;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use quadrat_engine::{Error, Result, text};
-use quadrat_points::{CellIndex, Filter, Grid, Membership, Resolution, outline};
+use quadrat_points::{CellIndex, Grid, Membership, Resolution, Tile, outline};
+use rayon::prelude::*;
 
-use super::reply::{JSON, MVT, PNG, Reply};
+use super::raw::RawTile;
+use super::reply::{JSON, MVT, PNG, Reply, compute};
 use super::request::{self, Parameters};
-use super::style::{Canvas, Style, USUAL_MAX};
+use super::style::{Style, USUAL_MAX};
 use super::{Shared, mvt};
 use crate::error::HttpError;
-use crate::png;
 
-const BYTES: &str = "application/octet-stream";
+/// This many pixels or cells are encoded in a fraction of a millisecond.
+const FEW: usize = 1 << 12;
 /// A polygon is cut this far outside its tile, in tile widths, so that the cut is never drawn.
 const BUFFER: f64 = 1.0 / 16.0;
 
@@ -73,7 +75,7 @@ pub async fn pixels(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, HttpError> {
-    let (index, sql) = (maps.index(&name)?, maps.sql.clone());
+    let index = maps.index(&name)?;
     let formats = [
         (".counts", PixelFormat::Counts),
         (".rgba", PixelFormat::Rgba),
@@ -81,26 +83,22 @@ pub async fn pixels(
         (".mvt", PixelFormat::Mvt),
     ];
     let (tile, format) = request::tile(Grid::Mercator, [&z, &x, &file], &formats)?;
-    let (Settings { size_px, style, filters, .. }, build) = (Settings::of(&uri)?, index.clone());
-    let make = async move {
-        let mut pixels = index.pixels(tile, size_px, 0, Filter::new(&index, &filters, &sql)?).await?;
-        Ok(match format {
-            PixelFormat::Counts => {
-                let mut canvas = Canvas::new(size_px);
-                for pixel in pixels {
-                    let (x, count) = (i64::from(pixel.x), u32::try_from(pixel.total).unwrap_or(u32::MAX));
-                    canvas.fill(pixel.y.into(), x..x + 1, count.to_le_bytes());
-                }
-                Reply::new(BYTES, canvas.bytes)
-            }
-            PixelFormat::Rgba => Reply::new(BYTES, style.paint(&mut pixels, size_px, size_px).bytes),
-            PixelFormat::Png => {
-                Reply::new(PNG, png::encode(&style.paint(&mut pixels, size_px, size_px).bytes, size_px)?)
-            }
-            PixelFormat::Mvt => Reply::new(MVT, mvt::of_pixels(&pixels, size_px)),
-        })
+    let Settings { size_px, style, filters, .. } = Settings::of(&uri)?;
+    let make = async {
+        let pixels = index.pixels(tile, size_px, 0, maps.filter(&index, filters).await?).await?;
+        let is_little = pixels.len() < FEW && !matches!(format, PixelFormat::Png);
+        let count = |total| u32::try_from(total).unwrap_or(u32::MAX).to_le_bytes();
+        let encode = move || {
+            Ok(match format {
+                PixelFormat::Counts => Reply::Raw(RawTile::new(&pixels, size_px, count)),
+                PixelFormat::Rgba => Reply::Raw(RawTile::new(&pixels, size_px, style.palette())),
+                PixelFormat::Png => Reply::new(PNG, style.paint(&pixels, size_px, size_px).to_png()?),
+                PixelFormat::Mvt => Reply::new(MVT, mvt::of_pixels(&pixels, size_px)),
+            })
+        };
+        compute(is_little, encode).await
     };
-    maps.replies.answer(&build, uri, &headers, make).await
+    maps.replies.answer(&index, uri, &headers, make).await
 }
 
 pub async fn cells(
@@ -109,25 +107,32 @@ pub async fn cells(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, HttpError> {
-    let (index, sql) = (maps.index(&name)?, maps.sql.clone());
+    let index = maps.index(&name)?;
     let formats = [(".json", Membership::Centre), (".mvt", Membership::Touch)];
     let (tile, membership) = request::tile(Grid::Mercator, [&z, &x, &file], &formats)?;
-    let (Settings { resolution, filters, .. }, build) = (Settings::of(&uri)?, index.clone());
+    let Settings { resolution, filters, .. } = Settings::of(&uri)?;
     // By default a cell's edge is 3 to 7 pixels.
     let resolution =
         resolution.or_else(|| ((5 * tile.zoom() as u8 + 12) / 7).try_into().ok()).unwrap_or(Resolution::Fifteen);
-    let make = async move {
-        let cells = index.cells(tile, resolution, membership, Filter::new(&index, &filters, &sql)?).await?;
-        if membership == Membership::Centre {
-            return Ok(Reply::new(JSON, to_json(resolution, &cells)));
-        }
-        let mut layer = mvt::Layer::default();
-        for (cell, total) in cells {
-            layer.add_polygon(&outline(cell, tile, BUFFER), total, Some(cell));
-        }
-        Ok(Reply::new(MVT, layer.finish(mvt::EXTENT)))
+    let make = async {
+        let cells = index.cells(tile, resolution, membership, maps.filter(&index, filters).await?).await?;
+        Ok(match membership {
+            Membership::Centre => {
+                Reply::new(JSON, compute(cells.len() < FEW, move || to_json(resolution, &cells)).await)
+            }
+            Membership::Touch => Reply::new(MVT, compute(cells.is_empty(), move || to_mvt(tile, &cells)).await),
+        })
     };
-    maps.replies.answer(&build, uri, &headers, make).await
+    maps.replies.answer(&index, uri, &headers, make).await
+}
+
+fn to_mvt(tile: Tile, cells: &[(CellIndex, u64)]) -> Vec<u8> {
+    let mut layer = mvt::Layer::default();
+    for some in cells.chunks(1 << 14) {
+        let outlines: Vec<_> = some.par_iter().map(|(cell, _)| outline(*cell, tile, BUFFER)).collect();
+        some.iter().zip(outlines).for_each(|(&(cell, total), rings)| layer.add_polygon(&rings, total, Some(cell)));
+    }
+    layer.finish(mvt::EXTENT)
 }
 
 /// Written by hand, since formatting would take longer than counting did.
