@@ -84,7 +84,9 @@ impl Index {
 /// Each cell in order, with its total and one of its rows.
 pub fn add_up(rows: &Rows, resolution: Resolution) -> Vec<(CellIndex, u64, u32)> {
     let (locator, positions) = (Locator::new(resolution), rows.selected.positions());
-    let mut addresses: Vec<_> = positions.iter().map(|&row| locator.guess(rows.cells[row as usize])).collect();
+    let mut addresses: Vec<_> = positions.iter().map(|&row| rows.cells[row as usize]).collect();
+    // Apart from the look-up, more of those reads are in flight at once.
+    addresses.iter_mut().for_each(|finest| *finest = locator.guess(*finest));
     for (address, &row) in addresses.iter_mut().zip(&positions).filter(|(address, _)| Locator::is_unsure(**address)) {
         *address = locator.settle(rows.cells[row as usize], || rows.coordinates(row));
     }
