@@ -1,7 +1,6 @@
 //! Threads for DataFusion's plans, and for reads that block.
 //!
-//! A plan computes on the runtime that polls it. It gets one of its own, at a lower priority, so that neither the
-//! network nor a tile waits for a long query.
+//! A plan computes on the runtime that polls it. It gets one of its own, so that the network never waits for it.
 
 use std::panic::resume_unwind;
 use std::sync::LazyLock;
@@ -13,19 +12,28 @@ use quadrat_raster::cpu;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinError;
 
-static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(cpu::threads()).thread_stack_size(WORKER_STACK_BYTES).enable_all();
-    // Only Linux gives each thread a priority of its own.
-    if cfg!(target_os = "linux") {
-        builder.on_thread_start(|| _ = rustix::process::nice(10));
-    }
-    builder.build()
+/// A runtime that starts when it is first used.
+pub type Pool = LazyLock<std::io::Result<Runtime>>;
+
+pub static BUILDS: Pool = LazyLock::new(|| builder().build());
+
+/// Its threads have a lower priority, so that no tile waits for a long query. Only Linux has one for each thread.
+pub static QUERIES: Pool = LazyLock::new(|| {
+    builder().on_thread_start(|| _ = cfg!(target_os = "linux").then(|| rustix::process::nice(10))).build()
 });
 
+fn builder() -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(cpu::threads()).thread_stack_size(WORKER_STACK_BYTES).enable_all();
+    builder
+}
+
 /// Runs a task that executes plans. Dropping the future stops it.
-pub async fn spawn<T: Send + 'static>(task: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    let runtime = RUNTIME.as_ref().map_err(|error| Error::Other(format!("cannot start threads: {error}")))?;
+pub async fn spawn<T: Send + 'static>(
+    pool: &Pool,
+    task: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let runtime = pool.as_ref().map_err(|error| Error::Other(format!("cannot start threads: {error}")))?;
     let running = {
         let _inside = runtime.enter();
         SpawnedTask::spawn(task)

@@ -108,7 +108,7 @@ impl fmt::Display for Report {
 pub async fn build(options: Options) -> Result<Report> {
     let staging = Staging::open(&options.out)?;
     let (stage, options) = (staging.stage(), Arc::new(options));
-    let (manifest, report) = workers::spawn(async move {
+    let (manifest, report) = workers::spawn(&workers::BUILDS, async move {
         let meter = Meter { progress: options.progress.clone(), ..Meter::default() };
         let inputs = Arc::new(Inputs::open(&options, &stage, meter).await?);
         let preparer = Arc::new(Preparer::new(&inputs, &options)?);

@@ -137,7 +137,10 @@ impl Sql {
         format: Format,
     ) -> Result<Vec<u8>> {
         self.check_length(&text)?;
-        workers::spawn(async move { self.run(&text, tables, format).await.map_err(|error| self.explain(error)) }).await
+        workers::spawn(&workers::QUERIES, async move {
+            self.run(&text, tables, format).await.map_err(|error| self.explain(error))
+        })
+        .await
     }
 
     async fn run(
