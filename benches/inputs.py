@@ -54,7 +54,7 @@ def write_raster(path: Path, pixels: NDArray[Any], **options: object) -> None:
 def write_rasters(folder: Path, dice: Dice) -> None:
     forest, grain = landscape(dice, 300), landscape(dice, 3)
     biomass = (forest * 300 + grain * 60).astype(np.uint16)
-    layers = {
+    layers: dict[str, NDArray[Any]] = {
         "cover": (landscape(dice, 60) * 12).astype(np.uint8) + 1,
         "loss": np.where(landscape(dice, 14) > 0.8, 1 + landscape(dice, 25) * 24, 0).astype(np.uint8),
         "density": np.clip(forest * 220 - 60 + grain * 20, 0, 100).astype(np.uint8),
@@ -83,7 +83,8 @@ def write_rasters(folder: Path, dice: Dice) -> None:
 def outline(dice: Dice, middle: tuple[float, float], radius: float, vertices: int) -> Json:
     turns = np.linspace(0, math.tau, vertices, endpoint=False)
     waves = (3, 7, 41, 233, 1597)
-    reach = radius * (1 + sum(0.2 / wave**0.8 * np.sin(wave * turns + dice.uniform(0, math.tau)) for wave in waves))
+    ripples = [0.2 / wave**0.8 * np.sin(wave * turns + dice.uniform(0, math.tau)) for wave in waves]
+    reach = radius * (1 + np.sum(ripples, axis=0))
     ring = np.round(np.column_stack([np.cos(turns), np.sin(turns)]) * reach[:, None] + middle, 8).tolist()
     return {"type": "Polygon", "coordinates": [ring + ring[:1]]}
 

@@ -100,7 +100,9 @@ class Bench:
         yield Case("query: loss by year on one thread, large", self.query(QUERIES[0], "large", "--threads", "1"))
         for zone in ("plots", "million_plots"):
             flags = f"--env environment.json --features {zone}.geojson --id-field fid --out batch".split()
-            yield Case(f"batch: loss by year, {zone}", self.command("batch", "--sql", LOSS_BY_YEAR, *flags, removing="batch"))
+            yield Case(
+                f"batch: loss by year, {zone}", self.command("batch", "--sql", LOSS_BY_YEAR, *flags, removing="batch")
+            )
 
     def with_latency(self) -> Iterator[Case]:
         with slow_store.serving(self.folder) as url:
