@@ -1,6 +1,7 @@
 //! The `quadrat` command. Each subcommand has a file, and leaves the work to the libraries.
 
 mod batch;
+mod completions;
 mod demo;
 mod index;
 mod invoke;
@@ -48,6 +49,7 @@ enum Command {
     Serve(Box<serve::Arguments>),
     Index(index::Arguments),
     Demo(demo::Arguments),
+    Completions(completions::Arguments),
 }
 
 /// How the program ends.
@@ -109,6 +111,7 @@ impl Command {
             Self::Schema(arguments) => arguments.run(),
             Self::Serve(arguments) => arguments.run().await,
             Self::Index(arguments) => arguments.run().await,
+            Self::Completions(arguments) => arguments.run(),
             Self::Demo(arguments) => arguments.run().await,
         }
     }

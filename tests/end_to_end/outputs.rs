@@ -66,3 +66,17 @@ fn tables_plans_and_layers_are_printed() {
     );
     assert!(site.run(["layers", "--raster", "v=v.tif"]).stdout.contains("| v     | numbers (UInt8) | 4 x 4 |"));
 }
+
+#[test]
+fn each_subcommand_has_an_example_and_is_completed() {
+    let site = Site::new();
+    let (help, completions) = (site.run(["--help"]).stdout, site.run(["completions", "fish"]).stdout);
+    let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
+    let commands = Vec::from_iter(listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()));
+    assert!(commands.contains(&"query") && commands.contains(&"serve"), "{help}");
+    for command in commands.into_iter().filter(|command| !["", "help"].contains(command)) {
+        let own = site.run([command, "--help"]).stdout;
+        assert!(own.split("Example").nth(1).is_some_and(|text| text.contains(&format!("quadrat {command}"))), "{own}");
+        assert!(completions.contains(&format!("-a \"{command}\"")), "{command}");
+    }
+}

@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::planner::ExprPlanner;
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF};
 
 pub use self::checked::checked;
 pub use self::h3::h3;
@@ -70,10 +70,12 @@ pub(crate) fn unknown(name: &str) -> Option<String> {
         .then(|| text::suggestion(name, names.chain(["isoweek"])))
 }
 
-/// Whether this is one of the functions that layers are made of, which SQL cannot name.
-pub(crate) fn is_internal(function: &ScalarUDF) -> bool {
-    let function = function.inner();
-    function.is::<Lookup>() || function.is::<nodata::WithoutNodata>() || function.is::<numpy::Function>()
+/// Whether this node calls a function other than those that layers are made of. Some of DataFusion's, such as
+/// `coalesce`, run only once they are simplified.
+pub(crate) fn needs_simplifying(expr: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = expr else { return false };
+    let function = call.func.inner();
+    !(function.is::<Lookup>() || function.is::<nodata::WithoutNodata>() || function.is::<numpy::Function>())
 }
 
 fn answers_to(wanted: &str, name: &str, aliases: &[String]) -> bool {

@@ -54,10 +54,7 @@ impl Formula {
         let schema = Arc::new(table.0.schema.project(&indices)?);
         let logical_schema = DFSchema::try_from(Arc::clone(&schema))?;
         let mut expr = unnormalize_col(expr.clone());
-        // Some of DataFusion's functions, such as `coalesce`, run only once they are simplified.
-        if expr.exists(|expr| {
-            Ok(matches!(expr, Expr::ScalarFunction(call) if !crate::functions::is_internal(&call.func)))
-        })? {
+        if expr.exists(|expr| Ok(crate::functions::needs_simplifying(expr)))? {
             let context = SimplifyContext::builder()
                 .with_schema(Arc::new(logical_schema.clone()))
                 .with_query_execution_start_time(session.execution_props().query_execution_start_time);

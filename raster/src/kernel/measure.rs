@@ -277,6 +277,18 @@ fn fold(values: &[i64], mut result: i64, combine: impl Fn(i64, i64) -> i64) -> i
     result
 }
 
+const LANES: usize = 8;
+
+/// For each length, the bits of the lanes that it fills.
+const FILLED: [[u64; LANES]; LANES] = {
+    let (mut filled, mut at) = ([[0; LANES]; LANES], 0);
+    while at < LANES * LANES {
+        filled[at / LANES][at % LANES] = if at % LANES < at / LANES { u64::MAX } else { 0 };
+        at += 1;
+    }
+    filled
+};
+
 /// Folds a run in fixed lanes, so that it vectorises and yet every processor gives the same digits.
 #[inline(always)]
 fn fold_lanes(
@@ -286,28 +298,24 @@ fn fold_lanes(
     term: impl Fn(f64) -> f64,
     combine: impl Fn(f64, f64) -> f64,
 ) -> f64 {
-    const LANES: usize = 16;
     let (chunks, rest) = run.of(values).as_chunks::<LANES>();
-    let mut lanes = [none; LANES];
     // Most runs are short, and of a length that no branch can predict. So this reads past the end, and masks.
-    match values[run.end as usize - rest.len()..].first_chunk::<LANES>() {
-        Some(chunk) => {
-            for lane in 0..LANES {
-                let value = term(chunk[lane]);
-                lanes[lane] = if lane < rest.len() { value } else { none };
-            }
+    let mut lanes = [none; LANES];
+    if let Some(chunk) = values[run.end as usize - rest.len()..].first_chunk::<LANES>() {
+        let filled = &FILLED[rest.len()];
+        for lane in 0..LANES {
+            lanes[lane] = f64::from_bits(term(chunk[lane]).to_bits() & filled[lane] | none.to_bits() & !filled[lane]);
         }
-        None => lanes.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = term(value)),
+    } else {
+        let mut padded = [none; LANES];
+        padded.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = term(value));
+        lanes = padded;
     }
     for chunk in chunks {
         for lane in 0..LANES {
             lanes[lane] = combine(lanes[lane], term(chunk[lane]));
         }
     }
-    for width in [8, 4, 2, 1] {
-        for lane in 0..width {
-            lanes[lane] = combine(lanes[lane], lanes[lane + width]);
-        }
-    }
-    lanes[0]
+    let [a, b, c, d, e, f, g, h] = lanes;
+    combine(combine(combine(a, e), combine(c, g)), combine(combine(b, f), combine(d, h)))
 }
