@@ -208,10 +208,12 @@ fn each_pixel_is_in_the_cell_that_h3o_finds_for_it_alone() {
 fn a_percentile_of_many_floats_is_that_of_the_sorted_list() {
     const SIDE: usize = 400;
     let site = Site::new();
-    let value = |at: usize| (at * at % 100_003) as f32 / 8.0 - 900.0;
+    let value = |at: usize| (at * 7919 % 100_003) as f32 / 8.0 - 900.0;
     site.tile("v", 0, SIDE, &["TILED=YES"], |column, row| value(column + SIDE * row));
     let mut sorted = Vec::from_iter((0..SIDE * SIDE).map(|at| f64::from(value(at))));
     sorted.sort_by(f64::total_cmp);
+    let distinct = sorted.chunk_by(|a, b| a == b).count();
+    site.query("--raster v=v/01N_000E.tif", "SELECT COUNT(DISTINCT v) FROM v").gives(json!([{"count": distinct}]));
     for fraction in [0.0, 0.123_456, 0.5, 1.0] {
         let position = fraction * (sorted.len() - 1) as f64;
         let (low, high) = (sorted[position as usize], sorted[position.ceil() as usize]);

@@ -25,6 +25,8 @@ use super::{PixelColumn, RasterTable};
 
 /// Keys of up to this many bits in all index the tallies directly.
 const DIRECT_BITS: u32 = 16;
+/// Fewer runs than this say nothing about how often keys repeat.
+const NOISY_RUNS: usize = 1 << 13;
 
 /// One column of the tallies: an operation on `value`, times the weights, over the pixels that pass `filter`.
 #[derive(Clone, Debug, PartialEq)]
@@ -168,6 +170,7 @@ impl Tally {
             measures: measures.collect(),
             hashed: None,
             was_direct: true,
+            is_noisy: false,
         }
     }
 }
@@ -181,6 +184,8 @@ pub struct Counter<'a> {
     measures: Vec<Measure>,
     hashed: Option<Box<dyn GroupValues>>,
     was_direct: bool,
+    /// Whether keys have hardly ever come twice, as in the median of a float layer. Hashing them then gains nothing.
+    is_noisy: bool,
 }
 
 impl Counter<'_> {
@@ -240,6 +245,10 @@ impl Counter<'_> {
             codes.iter().for_each(|codes| codes.append_to(&mut cells, lasts.values()));
             return Ok(cells);
         }
+        if self.is_noisy {
+            self.tallies.close();
+            return Ok((0..lasts.len()).collect());
+        }
         let hashed = match &mut self.hashed {
             Some(hashed) => hashed,
             unmade => {
@@ -247,7 +256,9 @@ impl Counter<'_> {
                 unmade.insert(new_group_values(Arc::new(schema), &GroupClustering::None)?)
             }
         };
+        let known = hashed.len();
         hashed.intern(&keys.iter().map(|key| take(key, lasts, None)).try_collect::<_, Vec<_>, _>()?, &mut cells)?;
+        self.is_noisy = cells.len() >= NOISY_RUNS && 32 * (hashed.len() - known) > 31 * cells.len();
         Ok(cells)
     }
 

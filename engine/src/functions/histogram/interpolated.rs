@@ -33,7 +33,7 @@ impl Interpolated {
             is_same
         });
         let after = self.entries.len();
-        self.next_merge = LEAST_WORTH_MERGING.max(after * if 2 * after < before { 4 } else { 16 });
+        self.next_merge = LEAST_WORTH_MERGING.max(after * if 2 * after < before { 4 } else { 64 });
     }
 
     /// The value at a position in the sorted list of all `total` of them.
