@@ -1,5 +1,6 @@
 //! The SQL functions that DataFusion lacks, and the way to those that it has.
 
+mod bounded;
 mod checked;
 mod h3;
 mod histogram;
@@ -27,8 +28,10 @@ use crate::text;
 
 // Building DataFusion's functions takes longer than a small query, so each list waits until a query needs it.
 /// The scalar functions of Raster SQL: `h3`, and DataFusion's less those on arrays.
-pub static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
-    LazyLock::new(|| [vec![Arc::new(h3::H3::udf())], datafusion::functions::all_default_functions()].concat());
+pub static SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
+    let standard = datafusion::functions::all_default_functions().into_iter().map(bounded::bounded);
+    standard.chain([Arc::new(h3::H3::udf())]).collect()
+});
 pub(crate) static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
     LazyLock::new(|| [HistogramStatistic::all(), SessionStateDefaults::default_aggregate_functions()].concat());
 pub(crate) static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> =

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use csv::{ReaderBuilder, StringRecord, Terminator};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{Field, Schema};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use itertools::Itertools;
 use quadrat_engine::delimited::Header;
@@ -31,7 +31,7 @@ const END: &str = "\0end of file";
 
 pub fn survey(reader: Reader, options: &Options, meter: &Meter) -> Result<Survey> {
     with_table(reader, options, |mut table| {
-        let evidence = table.names.iter().map(|name| Evidence::new(name, &table.roles, table.is_gbif, table.delimiter));
+        let evidence = table.names.iter().map(|name| Evidence::new(name, &table.roles, table.is_gbif));
         let (mut columns, mut rows, mut bytes) = (evidence.collect_vec(), 0, 0);
         let open = columns.iter().positions(Evidence::is_open).collect_vec();
         while table.advance()? {
@@ -46,11 +46,13 @@ pub fn survey(reader: Reader, options: &Options, meter: &Meter) -> Result<Survey
                 meter.tell_read();
             }
         }
+        let has_decimal_commas = Evidence::has_decimal_commas(&columns, table.delimiter);
         let named = || columns.iter().zip(&table.names);
         // A delimiter at the end of each line makes a column with neither name nor values.
-        let fields = named().map(|(column, name)| column.field(name));
+        let fields = named().map(|(column, name)| Field::new(name, column.data_type(has_decimal_commas), true));
         let fields = fields.filter(|field| !(field.data_type().is_null() && field.name().starts_with(UNNAMED)));
-        let strays = named().filter_map(|(column, name)| Some((name.clone(), excerpt(column.stray()?))));
+        let strays =
+            named().filter_map(|(column, name)| Some((name.clone(), excerpt(column.stray(has_decimal_commas)?))));
         Ok(Survey { fields: fields.collect(), row_bytes: bytes / rows.max(1), sections: 1, strays: strays.collect() })
     })
 }

@@ -74,7 +74,7 @@ impl Sql {
         config.options_mut().sql_parser.map_string_types_to_utf8view = false;
         let session = SessionStateBuilder::new()
             .with_config(config)
-            .with_scalar_functions(functions::scalars(limits.memory_bytes / 8))
+            .with_scalar_functions(functions::scalars())
             .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
             .with_window_functions(SessionStateDefaults::default_window_functions())
             .with_expr_planners([PLANNERS.clone(), SessionStateDefaults::default_expr_planners()].concat())

@@ -1,7 +1,7 @@
 //! TileJSON 3.0.0, with the total and the columns.
 
 use axum::extract::Path;
-use axum::http::{HeaderMap, Uri, header};
+use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use quadrat_points::{MAX_LATITUDE, MAX_ZOOM};
 use serde_json::json;
@@ -10,6 +10,7 @@ use super::reply::{JSON, Reply};
 use super::request::Parameters;
 use super::tiles::{Settings, Template};
 use super::{Shared, mvt};
+use crate::access::own_origin;
 use crate::error::HttpError;
 
 pub async fn describe(
@@ -29,7 +30,7 @@ pub async fn describe(
         Template::Mvt => ("{z}/{x}/{y}.mvt", json!({"total": "Number"})),
         Template::Cells => ("h3/{z}/{x}/{y}.mvt", json!({"h3": "String", "total": "Number"})),
     };
-    let origin = origin(&uri, &headers);
+    let origin = own_origin(&uri, &headers);
     let tiles = format!("{origin}/points/{name}/{path}{}", copied_query(&uri));
     let make = async {
         let summary = index.summary(maps.filter(&index, filters).await?).await?;
@@ -55,17 +56,6 @@ pub async fn describe(
         Ok(Reply::new(JSON, document.to_string().into()))
     };
     maps.replies.answer(&index, format!("{origin}{uri}"), &headers, make).await
-}
-
-/// This server as the client named it. A proxy that ends TLS says so in a header.
-fn origin(uri: &Uri, headers: &HeaderMap) -> String {
-    let host = headers
-        .get(header::HOST)
-        .and_then(|host| host.to_str().ok()?.parse().ok())
-        .or_else(|| uri.authority().cloned());
-    let scheme =
-        if headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https") { "https" } else { "http" };
-    host.map_or(String::new(), |host| format!("{scheme}://{host}"))
 }
 
 /// Every parameter but `format`, as the client spelt it. Braces are escaped, since a template gives them a meaning.

@@ -1,11 +1,14 @@
 //! CSV as spreadsheets save it: with any common delimiter, decimal commas, and a title above the header.
 
+mod forms;
+
 use std::io::Read;
 
 use csv::{ReaderBuilder, StringRecord};
 use itertools::Itertools;
 use quadrat_raster::features::position_of;
 
+pub use self::forms::{Forms, boolean, is_missing, whole};
 use crate::error::refuse;
 use crate::{Error, Result, text};
 
