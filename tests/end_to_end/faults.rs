@@ -121,3 +121,15 @@ fn a_full_disk_keeps_the_earlier_file_and_a_closed_pipe_is_no_error() {
     let ended = child.wait_with_output().unwrap();
     assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
 }
+
+#[test]
+fn a_row_of_totals_is_no_point_in_any_job() {
+    let site = Site::new();
+    site.write("w.yml", "domain: {type: table, input_file: p.csv}");
+    for command in ["run w.yml", "index p.csv --out index"] {
+        site.write("p.csv", "name,lon,lat\na,1.5,1\nb,2,-3\nTotal,3.5,-2\n");
+        site.run(command.split(' ')).fails(2, "line 4 adds up the others");
+        site.write("p.csv", "name,lon,lat\nTotal,1.5,1\nTotal,2,-3\nc,3.5,-2\nTotal,4,4\n");
+        assert_eq!(site.run(command.split(' ')).code, 0);
+    }
+}

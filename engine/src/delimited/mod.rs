@@ -1,6 +1,7 @@
 //! CSV as spreadsheets save it: with any common delimiter, decimal commas, and a title above the header.
 
 mod forms;
+mod totals;
 
 use std::io::Read;
 
@@ -9,6 +10,7 @@ use itertools::Itertools;
 use quadrat_raster::features::position_of;
 
 pub use self::forms::{Forms, boolean, is_missing, whole};
+pub use self::totals::RunningTotal;
 use crate::error::refuse;
 use crate::{Error, Result, text};
 

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use wkt::TryFromWkt;
 
 use crate::Result;
-use crate::delimited::{self, Header};
+use crate::delimited::{self, Header, RunningTotal};
 use crate::error::refuse;
 
 const GEOMETRY_NAMES: [&str; 7] = ["WKT", "geometry", "geom", "the_geom", "wkb", "wkt_geom", "wkb_geometry"];
@@ -98,17 +98,6 @@ fn from_wkt(text: &str) -> Result<Zone, ZoneError> {
         .try_into()
 }
 
-/// Whether the last row is labelled as a total, and its coordinates are the sums of the others.
-fn ends_with_total(rows: &[StringRecord], columns: [usize; 2]) -> bool {
-    let Some((last, others @ [_, _, ..])) = rows.split_last() else { return false };
-    let is_sum = |column| {
-        let number = |row: &StringRecord| row.get(column).and_then(delimited::decimal).unwrap_or(0.0);
-        (others.iter().map(number).sum::<f64>() - number(last)).abs() < 0.01
-    };
-    last.iter().any(|cell| ["total", "sum"].iter().any(|word| cell.to_lowercase().contains(word)))
-        && columns.into_iter().all(is_sum)
-}
-
 /// The features, and the name of the CRS if the geometries carry one.
 pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<String>)> {
     let Some(header) = Header::find(text.as_bytes(), Place::in_header) else {
@@ -122,8 +111,9 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
     if let Some(name) = names.iter().copied().duplicates().find(is_placing) {
         refuse!("it has two columns named {name}");
     }
-    if matches!(place, Place::Point(columns) if ends_with_total(&rows, columns)) {
-        refuse!("its last row adds up the others, and is no point; delete it");
+    if let Place::Point(columns) = place {
+        let mut total = RunningTotal::default();
+        rows.iter().try_for_each(|row| total.add(row, columns, || delimited::line_of(row)))?;
     }
     let others = names.iter().enumerate().filter(|(index, name)| !(place.holds(*index) || name.is_empty()));
     let others = others.map(|(_, name)| name.to_string()).collect_vec();

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::DataType;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use quadrat_engine::delimited::{Forms, Header, boolean, decimal, is_missing, line_of, whole};
+use quadrat_engine::delimited::{Forms, Header, RunningTotal, boolean, decimal, is_missing, line_of, whole};
 use quadrat_engine::{Error, Result, refuse};
 use quadrat_raster::cpu;
 
@@ -41,7 +41,12 @@ pub async fn open(domain: &Table, file: File) -> Checked<Records> {
     };
 
     let (point, width) = (header.found, header.names.len());
-    let surveys = chunks(&header, &file)?.map(|rows| cpu::spawn(move || survey(&rows?, point, width)));
+    let mut total = RunningTotal::default();
+    let surveys = chunks(&header, &file)?.map(move |rows| {
+        let rows =
+            rows.and_then(|rows| rows.iter().try_for_each(|row| total.add(row, point, || line_of(row))).map(|()| rows));
+        cpu::spawn(move || survey(&rows?, point, width))
+    });
     let add = async |(count, forms): (usize, Vec<Forms>), (more, others): (usize, Vec<Forms>)| {
         Ok((count + more, forms.iter().zip(others).map(|(a, b)| *a | b).collect()))
     };

@@ -11,7 +11,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use itertools::Itertools;
-use quadrat_engine::delimited::Header;
+use quadrat_engine::delimited::{Header, RunningTotal};
 use quadrat_engine::{Error, Result, refuse};
 use zip::ZipArchive;
 
@@ -34,7 +34,13 @@ pub fn survey(reader: Reader, options: &Options, meter: &Meter) -> Result<Survey
         let evidence = table.names.iter().map(|name| Evidence::new(name, &table.roles, table.is_gbif));
         let (mut columns, mut rows, mut bytes) = (evidence.collect_vec(), 0, 0);
         let open = columns.iter().positions(Evidence::is_open).collect_vec();
+        let point =
+            [&table.roles.longitude, &table.roles.latitude].map(|name| table.names.iter().position(|own| own == name));
+        let mut total = RunningTotal::default();
         while table.advance()? {
+            if let [Some(x), Some(y)] = point {
+                total.add(&table.record, [x, y], || table.line())?;
+            }
             for &at in &open {
                 let cell = table.cell(at);
                 if let Err(wanted) = columns[at].weigh(cell) {
