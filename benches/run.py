@@ -96,7 +96,9 @@ class Bench:
                 raster, zones = self.folder / query.sql.split()[-1] / inputs.TILE, self.folder / f"{zone}.geojson"
                 peer = functools.partial(peers.exactextract_seconds, raster, zones, list(query.statistics))
                 name = f"query: {query.name}, {zone}"
-                yield Case(name, self.query(query, zone), self.inflate(query, zone), peer if query.statistics else None)
+                # On a small zone, exactextract's time is nearly all its fixed cost.
+                has_peer = query.statistics and zone != "small"
+                yield Case(name, self.query(query, zone), self.inflate(query, zone), peer if has_peer else None)
         yield Case("query: loss by year on one thread, large", self.query(QUERIES[0], "large", "--threads", "1"))
         for zone in ("plots", "million_plots"):
             flags = f"--env environment.json --features {zone}.geojson --id-field fid --out batch".split()
