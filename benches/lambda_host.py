@@ -7,27 +7,20 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from typing import ClassVar
+
+from loopback import QuietHandler
 
 WARM_CALLS = 5
 
 
-class RuntimeApi(BaseHTTPRequestHandler):
+class RuntimeApi(QuietHandler):
     """Hands out one event again and again, and notes when each is handed out and answered."""
 
-    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
     event = b""
     handed_out: ClassVar[list[float]] = []
     answers: ClassVar[queue.Queue[tuple[float, bytes]]] = queue.Queue()
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self) -> None:
         if len(self.handed_out) > WARM_CALLS:

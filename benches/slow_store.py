@@ -5,9 +5,11 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from pathlib import Path
+
+from loopback import QuietHandler
 
 LATENCY_SECONDS = 0.03
 
@@ -17,16 +19,8 @@ class Store(ThreadingHTTPServer):
     folder: Path
 
 
-class RangeReader(BaseHTTPRequestHandler):
-    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+class RangeReader(QuietHandler):
     server: Store
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self) -> None:
         time.sleep(LATENCY_SECONDS)
