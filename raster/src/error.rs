@@ -1,3 +1,5 @@
+//! What goes wrong in reading a file.
+
 /// Why a file could not be read. The caller adds which file it was.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -70,6 +70,12 @@ impl Rect {
         Self::new(low(self.left)..high(self.right), low(self.top)..high(self.bottom))
     }
 
+    /// The numbers of the tiles that it touches, for tiles of this width and height that are laid from 0, 0.
+    pub fn tiles(self, (width, height): (i32, i32)) -> Self {
+        let numbers = |pixels: Range<i32>, size| pixels.start.div_euclid(size)..(pixels.end - 1).div_euclid(size) + 1;
+        Self::new(numbers(self.columns(), width), numbers(self.rows(), height))
+    }
+
     /// A lattice of fractional positions, `steps + 1` each way, from corner to corner.
     pub fn samples(self, steps: u32) -> impl Iterator<Item = Coord> {
         let along = move |from: i32, to: i32| {

@@ -73,6 +73,12 @@ impl TileGrid {
     pub fn tile_side(self) -> i32 {
         self.pixels as i32
     }
+
+    /// The column and row of each tile under some pixels.
+    fn places_under(self, pixels: Rect) -> impl Iterator<Item = (i32, i32)> {
+        let tiles = pixels.tiles((self.tile_side(), self.tile_side()));
+        itertools::iproduct!(tiles.columns(), tiles.rows())
+    }
 }
 
 /// How tiles are named.
@@ -110,11 +116,8 @@ impl TileSet {
         known_type: Option<DataType>,
     ) -> Result<Source, TileError> {
         let (grid, side) = (self.grid.grid(), self.grid.tile_side());
-        let range = |from: i32, to: i32| from.div_euclid(side)..=(to - 1).div_euclid(side);
         let rects = wanted.into_iter().filter_map(|rect| rect.intersection(grid.extent));
-        let places: BTreeSet<_> = rects
-            .flat_map(|rect| itertools::iproduct!(range(rect.left, rect.right), range(rect.top, rect.bottom)))
-            .collect();
+        let places: BTreeSet<_> = rects.flat_map(|rect| self.grid.places_under(rect)).collect();
         let opening = futures::stream::iter(places).map(|place| async move {
             let address = self.address.replace(TILE_ID, &self.tile_id(place));
             let opening = Self::open_tile(self.grid, address.clone(), place);
@@ -140,9 +143,7 @@ impl TileSet {
         let Some(names) = names.map_err(|cause| self.folder_error(layer, cause))? else { return Ok(None) };
         // The id may name a folder that holds the file.
         let name = name.split('/').next().unwrap_or_default();
-        let (world, side) = (self.grid.grid().extent, self.grid.tile_side());
-        let range = |from: i32, to: i32| from.div_euclid(side)..=(to - 1).div_euclid(side);
-        let places = itertools::iproduct!(range(world.left, world.right), range(world.top, world.bottom));
+        let places = self.grid.places_under(self.grid.grid().extent);
         let places: BTreeSet<_> =
             places.filter(|place| names.contains(&name.replace(TILE_ID, &self.tile_id(*place)))).collect();
         if places.is_empty() {

@@ -76,11 +76,9 @@ impl Source {
 
     /// The tiles that exist among those that `rect` touches.
     pub fn tiles_in(&self, rect: Rect) -> impl Iterator<Item = &Arc<Tile>> {
-        let (width, height) = self.tile_size;
-        let rows = rect.top.div_euclid(height)..=(rect.bottom - 1).div_euclid(height);
-        let first = (rect.left.div_euclid(width), *rows.start());
-        let last = ((rect.right - 1).div_euclid(width), *rows.end());
-        self.tiles.range(first..=last).filter(move |((_, row), _)| rows.contains(row)).map(|(_, tile)| tile)
+        let places = rect.tiles(self.tile_size);
+        let in_columns = self.tiles.range((places.left, places.top)..=(places.right - 1, places.bottom - 1));
+        in_columns.filter(move |((_, row), _)| places.rows().contains(row)).map(|(_, tile)| tile)
     }
 
     /// The layout of the first readable tile. The others usually share it.

@@ -29,8 +29,7 @@ pub fn sample<const N: usize>(
     let exact_at = |pixels: &mut dyn Iterator<Item = (i32, i32)>| {
         exact(&pixels.map(|(row, column)| Coord { x: f64::from(column) + 0.5, y: f64::from(row) + 0.5 }).collect_vec())
     };
-    let cell_range = |from: i32, to: i32| from.div_euclid(spacing)..(to - 1).div_euclid(spacing) + 1;
-    let cells = Rect::new(cell_range(rect.left, rect.right), cell_range(rect.top, rect.bottom));
+    let cells = rect.tiles((spacing, spacing));
     let each_cell = || iproduct!(cells.rows(), cells.columns());
     let lattice = Rect::new(cells.left - 1..cells.right + 2, cells.top - 1..cells.bottom + 2);
     let nodes = exact_at(&mut iproduct!(lattice.rows(), lattice.columns()).map(|(y, x)| (y * spacing, x * spacing)));

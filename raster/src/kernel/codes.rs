@@ -60,7 +60,9 @@ impl Codes {
     pub fn append_to(&self, cells: &mut [usize], positions: &[u32]) {
         let bits = self.bits();
         with_codes!(self, codes => {
-            cells.iter_mut().zip(positions).for_each(|(cell, &at)| *cell = *cell << bits | codes[at as usize].as_usize());
+            for (cell, &at) in cells.iter_mut().zip(positions) {
+                *cell = *cell << bits | codes[at as usize].as_usize();
+            }
         });
     }
 
@@ -103,7 +105,8 @@ impl CodeSet {
     /// Keeps in `mask` the pixels whose codes are members.
     pub fn filter(&self, codes: &Codes, mask: &mut Mask) {
         with_codes!(codes, codes => {
-            let each = self.ranges.iter().map(|&(first, last)| within(codes, ArrowNativeType::usize_as(first), ArrowNativeType::usize_as(last - first)));
+            let code = ArrowNativeType::usize_as;
+            let each = self.ranges.iter().map(|&(first, last)| within(codes, code(first), code(last - first)));
             let any = each.reduce(|mut any, more| {
                 any.unite(&more);
                 any

@@ -133,6 +133,13 @@ impl Selection {
         values
     }
 
+    /// For each row, the value of its pixel's column in the window.
+    pub fn by_column<T: Copy>(&self, columns: &[T]) -> Vec<T> {
+        let mut values = Vec::with_capacity(self.len());
+        for_each_run(&self.words, |run| values.extend_from_slice(&columns[run.start % columns.len()..][..run.len()]));
+        values
+    }
+
     /// For each row, a value that depends on its segment.
     pub fn by_segment<T: Clone>(&self, value: impl Fn(&Segment) -> T) -> Vec<T> {
         let mut values = Vec::with_capacity(self.len());

@@ -48,6 +48,12 @@ enum Files {
     Tiles(String, TileSet, Option<BTreeSet<(i32, i32)>>),
 }
 
+enum Reading {
+    Codes(ArrayRef),
+    /// With what it would cost.
+    OverBudget(usize),
+}
+
 /// The codes at a lattice, row by row.
 #[derive(Debug)]
 pub struct Sample {
@@ -102,19 +108,15 @@ impl Sampler {
             let pixels = self.pixels_at(iproduct!(&rows, &columns).map(|(&y, &x)| Coord { x, y }).collect());
             let budget_bytes = if pixels.len() > 1 { budget_bytes } else { usize::MAX };
             match self.read(&pixels, spacing(&pixels, columns.len()), budget_bytes).await? {
-                Ok(codes) => return Ok(Sample { codes, areas_ha: self.areas_ha(&pixels), stride }),
-                Err(cost) => stride = (stride as f64 * (cost as f64 / budget_bytes as f64).sqrt()) as usize + 1,
+                Reading::Codes(codes) => return Ok(Sample { codes, areas_ha: self.areas_ha(&pixels), stride }),
+                Reading::OverBudget(cost) => {
+                    stride = (stride as f64 * (cost as f64 / budget_bytes as f64).sqrt()) as usize + 1
+                }
             }
         }
     }
 
-    /// The codes of these pixels, or what they would cost if that is over the budget.
-    async fn read(
-        &self,
-        pixels: &[Option<Pixel>],
-        spacing: f64,
-        budget_bytes: usize,
-    ) -> Result<Result<ArrayRef, usize>, TileError> {
+    async fn read(&self, pixels: &[Option<Pixel>], spacing: f64, budget_bytes: usize) -> Result<Reading, TileError> {
         let source = match &self.files {
             Files::Open(source) => Arc::clone(source),
             Files::Tiles(layer, tiles, existing) => {
@@ -124,8 +126,8 @@ impl Sampler {
                 let firsts = pixels.iter().flatten().dedup_by(|a, b| place(a) == place(b)).unique_by(|it| place(it));
                 let wanted = firsts.filter(exists).map(|&(x, y)| Rect::new(x..x + 1, y..y + 1)).collect_vec();
                 match wanted.len() * FILE_COST {
-                    0 => return Ok(Ok(new_null_array(&DataType::UInt8, pixels.len()))),
-                    cost if cost > budget_bytes => return Ok(Err(cost)),
+                    0 => return Ok(Reading::Codes(new_null_array(&DataType::UInt8, pixels.len()))),
+                    cost if cost > budget_bytes => return Ok(Reading::OverBudget(cost)),
                     _ => Arc::new(tiles.open(layer, wanted, false, None).await?),
                 }
             }
@@ -139,7 +141,11 @@ impl Sampler {
         for picks in mask.iter().chain([&picks]) {
             cost += picks.cost().await?;
         }
-        Ok(if cost > budget_bytes { Err(cost) } else { Ok(picks.read_through(mask).await?) })
+        Ok(if cost > budget_bytes {
+            Reading::OverBudget(cost)
+        } else {
+            Reading::Codes(picks.read_through(mask).await?)
+        })
     }
 
     fn pixels_at(&self, mut points: Vec<Coord>) -> Vec<Option<Pixel>> {

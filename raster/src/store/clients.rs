@@ -1,7 +1,7 @@
 //! The clients of stores: how long they try, and how many requests they make at once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -24,6 +24,12 @@ type Client = Arc<dyn ObjectStore>;
 /// Clients by bucket or host. They hold connections and credentials, so they outlive queries.
 static CLIENTS: LazyLock<Mutex<HashMap<String, Client>>> = LazyLock::new(Mutex::default);
 static TURNS: Semaphore = Semaphore::const_new(REQUESTS_AT_ONCE);
+static S3_CUSTOMISER: OnceLock<fn(AmazonS3Builder) -> AmazonS3Builder> = OnceLock::new();
+
+/// Has every client of S3 pass through `customise`, after it has read the `AWS_` variables. Only the first call counts.
+pub fn customise_s3(customise: fn(AmazonS3Builder) -> AmazonS3Builder) {
+    S3_CUSTOMISER.get_or_init(|| customise);
+}
 
 /// Waits until the process has room for another request.
 pub async fn turn() -> Option<SemaphorePermit<'static>> {
@@ -39,7 +45,8 @@ pub fn s3(bucket: &str, is_for_writing: bool) -> Result<Client, ReadError> {
         let builder =
             AmazonS3Builder::from_env().with_bucket_name(bucket).with_request_payer(true).with_retry(retry_config());
         let set = |builder: AmazonS3Builder, (key, value)| builder.with_config(AmazonS3ConfigKey::Client(key), value);
-        settings(is_for_writing).into_iter().fold(builder, set).build()
+        let customise = S3_CUSTOMISER.get().copied().unwrap_or(std::convert::identity);
+        customise(settings(is_for_writing).into_iter().fold(builder, set)).build()
     })
 }
 

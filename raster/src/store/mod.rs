@@ -1,23 +1,24 @@
 //! Files, `s3://` and `http(s)://` behind one address type.
 
 mod clients;
+mod listing;
 mod secrets;
+mod stored;
 
-use std::collections::HashSet;
 use std::fmt;
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetRange, GetResult, GetResultPayload, ObjectMeta, ObjectStore};
 use url::{Position, Url};
 
+pub use self::clients::customise_s3;
 pub(crate) use self::clients::turn;
 pub use self::secrets::without_secrets;
+pub use self::stored::Stored;
 use crate::{ReadError, traffic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,38 +26,6 @@ enum Scheme {
     File,
     S3,
     Http,
-}
-
-/// The stored bytes of a block.
-#[derive(Clone, Debug)]
-pub enum Stored {
-    /// They have been fetched.
-    Fetched(Bytes),
-    /// They are in a local file. The worker that decodes them reads them, so they arrive in its own cache, and a
-    /// block that a filter makes needless is never read.
-    InFile(Arc<std::fs::File>, Range<u64>),
-}
-
-impl Stored {
-    /// How many bytes there are.
-    pub fn size(&self) -> usize {
-        match self {
-            Self::Fetched(bytes) => bytes.len(),
-            Self::InFile(_, range) => (range.end - range.start) as usize,
-        }
-    }
-
-    pub(crate) fn read(&self) -> Result<Bytes, ReadError> {
-        match self {
-            Self::Fetched(bytes) => Ok(bytes.clone()),
-            Self::InFile(file, range) => {
-                let mut bytes = vec![0; self.size()];
-                file.read_exact_at(&mut bytes, range.start).map_err(store_error)?;
-                traffic::BYTES.add(bytes.len());
-                Ok(bytes.into())
-            }
-        }
-    }
 }
 
 /// The address of a file or folder. It displays without credentials or signatures.
@@ -235,43 +204,6 @@ impl Location {
         let (meta, bytes) = (reply.meta.clone(), reply.bytes().await?);
         traffic::BYTES.add(bytes.len());
         Ok((meta, bytes))
-    }
-
-    /// Whether a file is known to be here. A store that refuses to say, as S3 may, is taken to have none.
-    pub(crate) async fn exists(&self) -> Result<bool, ReadError> {
-        use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
-        if !self.is_remote() {
-            return Ok(std::path::Path::new(&self.shown).exists());
-        }
-        match self.store.head(&self.path).await {
-            Ok(_) => Ok(true),
-            Err(NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. }) => Ok(false),
-            Err(error) => Err(self.explain(&error)),
-        }
-    }
-
-    /// The paths of the first `most` files under this folder, or `None` if the store cannot be listed.
-    pub(crate) async fn first_files(&self, most: usize) -> Result<Option<Vec<String>>, ReadError> {
-        let files = || self.store.list(Some(&self.path)).take(most).map_ok(|file| String::from(file.location));
-        match self.scheme {
-            Scheme::Http => Ok(None),
-            Scheme::File if !std::path::Path::new(&self.shown).is_dir() => Err(ReadError::Missing),
-            Scheme::File => Ok(Some(files().filter_map(async |file| file.ok()).collect().await)),
-            Scheme::S3 => match files().try_collect::<Vec<_>>().await.map_err(|error| self.explain(&error))? {
-                none if none.is_empty() => Err(ReadError::Missing),
-                files => Ok(Some(files)),
-            },
-        }
-    }
-
-    /// The names of the files and folders in this folder, or `None` if the store cannot tell.
-    pub(crate) async fn names(&self) -> Result<Option<HashSet<String>>, ReadError> {
-        if self.scheme == Scheme::Http {
-            return Ok(None);
-        }
-        let listing = self.store.list_with_delimiter(Some(&self.path)).await.map_err(|error| self.explain(&error))?;
-        let paths = listing.objects.iter().map(|object| &object.location).chain(&listing.common_prefixes);
-        Ok(Some(paths.filter_map(|path| path.filename().map(String::from)).collect()))
     }
 
     /// A store's error as ours, without this address's secrets.

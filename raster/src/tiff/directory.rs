@@ -54,6 +54,8 @@ const READ_WHOLE: [u16; 11] = [
     tag::GDAL_NODATA,
 ];
 const MAX_TAG_BYTES: u64 = 16 << 20;
+/// Enough for an image and its mask at every overview that a grid can have. A chain that runs in a circle ends here.
+const MAX_DIRECTORIES: usize = 64;
 
 /// How a file writes numbers.
 #[derive(Clone, Copy, Debug)]
@@ -167,6 +169,17 @@ impl Directory {
         let reads: Vec<_> = reads.collect();
         values.extend(try_join_all(reads).await?);
         Ok(Self { encoding, next: encoding.unsigned(next), entries, values })
+    }
+
+    /// The directory at `offset`, unless that is 0, and those that follow it.
+    pub async fn read_chain(file: &File, encoding: Encoding, mut offset: u64) -> Result<Vec<Self>, ReadError> {
+        let mut chain = Vec::new();
+        while offset != 0 && chain.len() < MAX_DIRECTORIES {
+            let directory = Self::read(file, encoding, offset).await?;
+            offset = directory.next;
+            chain.push(directory);
+        }
+        Ok(chain)
     }
 
     pub fn entry(&self, id: u16) -> Option<&Entry> {

@@ -13,10 +13,15 @@ use tokio::sync::OnceCell;
 use crate::ReadError;
 use crate::store::{Location, Stored, turn};
 
-/// The header, offset tables included, is read in pages of this size: 8,192 blocks' worth of one table.
-pub const PAGE_BYTES: u64 = 32 << 10;
+/// The header, offset tables included, is read in pages of this size: 4,096 blocks' worth of one table.
+const PAGE_BYTES: u64 = 16 << 10;
+/// The first read holds the whole header of a file of 10,000 blocks. GDAL writes the file's place after its tables, so
+/// a shorter read would be followed by two more round trips.
+pub const START_BYTES: u64 = 6 * PAGE_BYTES;
 /// Ranges this close are read as one, since a request costs more than the bytes between them.
 const MERGE_GAP_BYTES: u64 = 16 << 10;
+/// A store sends several replies faster than one long one.
+const MAX_MERGED_BYTES: u64 = 2 << 20;
 
 #[derive(Debug)]
 pub struct File {
@@ -28,9 +33,9 @@ pub struct File {
 }
 
 impl File {
-    pub fn new(location: Location, version: ObjectMeta, first_page: Bytes) -> Self {
-        let pages = HashMap::from([(0, Arc::new(OnceCell::from(first_page)))]);
-        Self { location, version, pages: Mutex::new(pages), failure: Mutex::default() }
+    pub fn new(location: Location, version: ObjectMeta, start: &Bytes) -> Self {
+        let pages = start.chunks(PAGE_BYTES as usize).map(|page| Arc::new(OnceCell::from(start.slice_ref(page))));
+        Self { location, version, pages: Mutex::new((0..).zip(pages).collect()), failure: Mutex::default() }
     }
 
     /// Notes that the store is answering again.
@@ -76,11 +81,7 @@ impl File {
             return Ok(ranges.iter().map(|range| Stored::InFile(Arc::clone(&file), range.clone())).collect());
         }
         let wanted = ranges.iter().filter(|range| !range.is_empty()).cloned().sorted_by_key(|range| range.start);
-        let merged = wanted
-            .coalesce(
-                |a, b| if b.start <= a.end + MERGE_GAP_BYTES { Ok(a.start..a.end.max(b.end)) } else { Err((a, b)) },
-            )
-            .collect_vec();
+        let merged = wanted.coalesce(merge).collect_vec();
         let replies = try_join_all(merged.iter().map(|range| self.read(range.clone()))).await?;
         let cut = |range: &Range<u64>| {
             if range.is_empty() {
@@ -92,4 +93,11 @@ impl File {
         };
         Ok(ranges.iter().map(cut).map(Stored::Fetched).collect())
     }
+}
+
+/// One range for two, if that makes a better request. Ranges that overlap must be one.
+fn merge(first: Range<u64>, next: Range<u64>) -> Result<Range<u64>, (Range<u64>, Range<u64>)> {
+    let both = first.start..first.end.max(next.end);
+    let is_worthwhile = next.start <= first.end + MERGE_GAP_BYTES && both.end - both.start <= MAX_MERGED_BYTES;
+    if is_worthwhile || next.start < first.end { Ok(both) } else { Err((first, next)) }
 }

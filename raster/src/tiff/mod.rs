@@ -1,6 +1,7 @@
 //! The block path for tiled and stripped GeoTIFF.
 
 mod band;
+mod blocks;
 mod codec;
 mod directory;
 mod file;
@@ -12,9 +13,10 @@ use std::sync::{Arc, LazyLock};
 use arrow::datatypes::DataType;
 use moka::future::Cache;
 
-use self::band::{Band, Blocks};
+use self::band::Band;
+use self::blocks::Blocks;
 use self::directory::{Directory, Encoding, tag};
-use self::file::{File, PAGE_BYTES};
+use self::file::{File, START_BYTES};
 pub use self::geotags::GeoKeys;
 use crate::ReadError;
 use crate::dataset;
@@ -22,14 +24,12 @@ use crate::image::Image;
 use crate::store::Location;
 
 const HEADER_CACHE_BYTES: u64 = 64 << 20;
-/// A mask follows its image, or the image's overviews. Twice this many levels would not fit a grid.
-const MAX_DIRECTORIES: usize = 64;
 const SUBFILE_OVERVIEW: u64 = 1;
 const SUBFILE_MASK: u64 = 4;
 
 /// The headers of remote files, weighed by the size of their offset tables once wholly read.
 static HEADERS: LazyLock<Cache<String, Arc<Tiff>>> = LazyLock::new(|| {
-    let bytes = |tiff: &Tiff| 2 * PAGE_BYTES + 16 * tiff.blocks.layout.blocks() * tiff.blocks.bands as u64;
+    let bytes = |tiff: &Tiff| START_BYTES + 16 * tiff.blocks.layout.blocks() * tiff.blocks.bands as u64;
     let weigher = move |_: &String, tiff: &Arc<Tiff>| bytes(tiff).try_into().unwrap_or(u32::MAX);
     Cache::builder().max_capacity(HEADER_CACHE_BYTES).weigher(weigher).build()
 });
@@ -54,13 +54,13 @@ impl Tiff {
             None => None,
         };
         let known = cached.as_ref().map(|tiff| &tiff.file.version);
-        let Some((version, start)) = location.read_start(PAGE_BYTES, known).await? else {
+        let Some((version, start)) = location.read_start(START_BYTES, known).await? else {
             return cached
                 .inspect(|tiff| tiff.file.forget_failure())
                 .ok_or_else(|| ReadError::Store("the store sent no bytes".into()));
         };
         let (encoding, offset) = Encoding::detect(&start)?;
-        let file = Arc::new(File::new(location, version, start));
+        let file = Arc::new(File::new(location, version, &start));
         let directory = Directory::read(&file, encoding, offset).await?;
         let blocks = Arc::new(Blocks::new(&file, &directory)?);
         let tiff = Arc::new(Self { file, directory, blocks });
@@ -118,20 +118,12 @@ impl Tiff {
     }
 
     async fn mask(&self) -> Result<Option<Arc<Blocks>>, ReadError> {
-        let mut offset = self.directory.next;
-        for _ in 0..MAX_DIRECTORIES {
-            if offset == 0 {
-                break;
-            }
-            let directory = Directory::read(&self.file, self.directory.encoding, offset).await?;
-            let is_full_size =
-                [tag::WIDTH, tag::HEIGHT].iter().all(|&id| directory.integer(id) == self.directory.integer(id));
-            let kind = directory.integer(tag::SUBFILE_TYPE).unwrap_or(0) & (SUBFILE_MASK | SUBFILE_OVERVIEW);
-            if kind == SUBFILE_MASK && is_full_size {
-                return Ok(Some(Arc::new(Blocks::new(&self.file, &directory)?)));
-            }
-            offset = directory.next;
-        }
-        Ok(None)
+        let own = &self.directory;
+        let is_mask = |other: &&Directory| {
+            other.integer(tag::SUBFILE_TYPE).unwrap_or(0) & (SUBFILE_MASK | SUBFILE_OVERVIEW) == SUBFILE_MASK
+                && [tag::WIDTH, tag::HEIGHT].iter().all(|&id| other.integer(id) == own.integer(id))
+        };
+        let others = Directory::read_chain(&self.file, own.encoding, own.next).await?;
+        others.iter().find(is_mask).map(|mask| Blocks::new(&self.file, mask).map(Arc::new)).transpose()
     }
 }

@@ -41,7 +41,9 @@ fn any_polygon() -> impl Strategy<Value = Polygon> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
     fn spans_agree_with_point_in_polygon(
@@ -51,7 +53,8 @@ proptest! {
     ) {
         let star = |(reaches, (x, y)): (&Vec<f64>, (f64, f64))| {
             let angle = |index: usize| std::f64::consts::TAU * index as f64 / reaches.len() as f64;
-            polygon(reaches.iter().enumerate().map(|(i, reach)| (x + reach * angle(i).cos(), y + reach * angle(i).sin())))
+            let vertex = |(i, reach): (usize, &f64)| (x + reach * angle(i).cos(), y + reach * angle(i).sin());
+            polygon(reaches.iter().enumerate().map(vertex))
         };
         let (frame, parts) = (frame(south_up), parts.iter().zip(middles).map(star).collect::<Vec<_>>());
         let found = pixels(&Zone::Area(parts.clone()), &frame, Membership::Centre);
@@ -80,7 +83,8 @@ proptest! {
     fn zones_that_tile_an_area_hold_each_pixel_once(x in 1..24, y in 1..24, cuts in prop::array::uniform4(0..=24)) {
         let half = |n: i32| f64::from(n) / 2.0;
         let [a, b, c, d] = cuts.map(half);
-        let rim = [(0.0, 0.0), (a, 0.0), (12.0, 0.0), (12.0, b), (12.0, 12.0), (c, 12.0), (0.0, 12.0), (0.0, d), (0.0, 0.0)];
+        let rim =
+            [(0.0, 0.0), (a, 0.0), (12.0, 0.0), (12.0, b), (12.0, 12.0), (c, 12.0), (0.0, 12.0), (0.0, d), (0.0, 0.0)];
         for membership in [Membership::Centre, Membership::Coverage] {
             let mut totals = BTreeMap::new();
             for &[from, to] in rim.array_windows() {

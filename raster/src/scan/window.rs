@@ -1,0 +1,110 @@
+//! Windows: the rectangles of the grid that a scan hands to its workers.
+
+use std::sync::Arc;
+
+use super::mosaic::Mosaic;
+use crate::TileError;
+use crate::grid::{Rect, Tiling};
+use crate::image::Pixels;
+use crate::source::Source;
+use crate::zone::Span;
+
+/// How the grid is cut into windows: along the blocks of the layer that defines it, so that they need no copying.
+#[derive(Clone, Copy, Debug)]
+pub struct Windows {
+    /// The cuts between columns.
+    pub columns: Tiling,
+    /// The cuts between rows.
+    pub rows: Tiling,
+}
+
+impl Windows {
+    const DEFAULT_SIDE: i32 = 400;
+
+    /// Windows of the usual size in square tiles of this side.
+    pub fn in_tiles(side: i32) -> Self {
+        let tiling = Tiling { tile: side, block: Self::DEFAULT_SIDE.min(side) };
+        Self { columns: tiling, rows: tiling }
+    }
+
+    /// Windows that follow a source's blocks. Thin strips are stacked, and huge ones are cut.
+    pub fn along(source: &Source) -> Self {
+        const SMALL: usize = 1 << 14;
+        const USUAL: usize = 1 << 17;
+        const HUGE: usize = 1 << 22;
+        let (width, height) = match source.layout() {
+            None => (Self::DEFAULT_SIDE, Self::DEFAULT_SIDE),
+            Some(layout) if layout.block_pixels() > HUGE => {
+                (layout.block_width.min(2048), layout.block_height.min(256))
+            }
+            Some(layout) if layout.block_pixels() >= SMALL && layout.block_height >= 16 => {
+                (layout.block_width, layout.block_height)
+            }
+            Some(layout) => {
+                let across = (256 / layout.block_width).max(1);
+                let down = (USUAL / layout.block_pixels() / across as usize).max(1) as i32;
+                ((layout.block_width * across).min(layout.width), (layout.block_height * down).min(layout.height))
+            }
+        };
+        let (tile_width, tile_height) = source.tile_size;
+        Self { columns: Tiling { tile: tile_width, block: width }, rows: Tiling { tile: tile_height, block: height } }
+    }
+
+    /// A number for the first pixel of a window. With each pixel's offset added, numbers rise in the scan's order.
+    pub fn first_ordinal(&self, extent: Rect, window: Rect) -> i64 {
+        let across = self.columns.block_number(extent.right) - self.columns.block_number(extent.left) + 1;
+        let number = self.rows.block_number(window.top) * across + self.columns.block_number(window.left);
+        number * i64::from(self.columns.block) * i64::from(self.rows.block)
+    }
+}
+
+/// One zone's spans in one window.
+#[derive(Debug)]
+pub struct Piece {
+    /// The zone's position in the list.
+    pub zone: u32,
+    /// By row and column.
+    pub spans: Vec<Span>,
+}
+
+impl Piece {
+    pub(super) fn bounds(&self) -> Option<Rect> {
+        self.spans.iter().map(|span| Rect::new(span.start..span.end, span.row..span.row + 1)).reduce(Rect::union)
+    }
+}
+
+/// A rectangle of the grid, with the zones in it and its layers fetched.
+#[derive(Debug)]
+pub struct Window {
+    /// The pixels that its arrays hold. It may overhang its tile.
+    pub rect: Rect,
+    /// By zone.
+    pub pieces: Vec<Piece>,
+    /// On a graticule, the area of a pixel in each of its rows.
+    pub row_areas_ha: Arc<[f64]>,
+    /// The share of the scan that is done when this window is.
+    pub progress: f64,
+    /// The bounds of the spans.
+    pub(super) needed: Rect,
+    pub(super) mosaics: Vec<Mosaic>,
+}
+
+impl Window {
+    /// Decodes an input's pixels.
+    ///
+    /// # Errors
+    /// If a tile under the window's spans cannot be read.
+    pub fn decode(&self, input: usize) -> Result<Pixels, TileError> {
+        self.mosaics[input].decode(self.rect)
+    }
+
+    /// The compressed size of an input's pixels, which is a fair guide to the cost of decoding them.
+    pub fn stored_bytes(&self, input: usize) -> usize {
+        self.mosaics[input].stored_bytes()
+    }
+
+    /// Where a pixel is in the window's arrays.
+    pub fn offset(&self, row: i32, column: i32) -> usize {
+        (row - self.rect.top) as usize * self.rect.width() + (column - self.rect.left) as usize
+    }
+}

@@ -1,0 +1,42 @@
+//! A block's bytes between its fetch and its decoding.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::store_error;
+use crate::{ReadError, traffic};
+
+/// The stored bytes of a block.
+#[derive(Clone, Debug)]
+pub enum Stored {
+    /// They have been fetched.
+    Fetched(Bytes),
+    /// They are in a local file. The worker that decodes them reads them, so they arrive in its own cache, and a
+    /// block that a filter makes needless is never read.
+    InFile(Arc<std::fs::File>, Range<u64>),
+}
+
+impl Stored {
+    /// How many bytes there are.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Fetched(bytes) => bytes.len(),
+            Self::InFile(_, range) => (range.end - range.start) as usize,
+        }
+    }
+
+    pub(crate) fn read(&self) -> Result<Bytes, ReadError> {
+        match self {
+            Self::Fetched(bytes) => Ok(bytes.clone()),
+            Self::InFile(file, range) => {
+                let mut bytes = vec![0; self.size()];
+                file.read_exact_at(&mut bytes, range.start).map_err(store_error)?;
+                traffic::BYTES.add(bytes.len());
+                Ok(bytes.into())
+            }
+        }
+    }
+}
