@@ -20,10 +20,11 @@ use crate::{Options, Result, functions};
 
 /// DataFusion's physical rules that a plan of one partition over our scan needs. The others have no statistics,
 /// partitions or files to work on here, and each costs a small query the time to page its code in.
-const PHYSICAL_RULES: [&str; 7] = [
+const PHYSICAL_RULES: [&str; 8] = [
     "OutputRequirements",
     "join_selection",
     "EnsureRequirements",
+    "CombinePartialFinalAggregate",
     "OptimizeAggregateOrder",
     "LimitPushdown",
     "EnsureCooperative",

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use quadrat_engine::batch::{self, ANALYSIS_RESULTS, FAILED_GEOMETRIES, Folder, MANIFEST, Outcome};
 use quadrat_engine::catalog::Environment;
 use quadrat_engine::invoke::{self, parse};
+use quadrat_engine::output::list_status;
 use quadrat_engine::zones::VectorFile;
 use quadrat_engine::{Error, Options, Query, Result, Zones, text};
 use quadrat_raster::store::{Location, without_secrets};
@@ -69,11 +70,7 @@ pub async fn reduce(End { job }: End, settings: &Settings) -> Result<Value> {
 
 fn output(sql: &str, folder: &Folder, outcome: &Outcome) -> Value {
     let (has_results, has_failures) = (outcome.succeeded > 0, !outcome.failures.is_empty());
-    let status = match (has_results, has_failures) {
-        (true, false) => "success",
-        (true, true) => "partial_success",
-        (false, _) => "failed",
-    };
+    let status = list_status(outcome.succeeded + outcome.failures.len(), outcome.failures.len());
     // SQL past the limit has been refused, and must not overflow the state as well.
     json!({"status": status, "query": sql[..sql.floor_char_boundary(64 << 10)], "data": {
         "download_link": has_results.then(|| folder.address(ANALYSIS_RESULTS)),

@@ -60,8 +60,14 @@ async fn handle(
         .or_else(|error| if settings.handler == Handler::Geometry { Ok(logged(error.into())) } else { Err(error) });
     let [blocks, bytes, requests] = std::array::from_fn(|index| totals()[index] - before[index]);
     let line = json!({
-        "request_id": context.request_id, "handler": settings.handler, "status": result.as_ref().map_or("error", |(status, _)| status),
-        "blocks": blocks, "bytes": bytes, "requests": requests, "ms": start.elapsed().as_micros() as f64 / 1e3, "message": message,
+        "request_id": context.request_id,
+        "handler": settings.handler,
+        "status": result.as_ref().map_or("error", |(status, _)| status),
+        "blocks": blocks,
+        "bytes": bytes,
+        "requests": requests,
+        "ms": start.elapsed().as_micros() as f64 / 1e3,
+        "message": message,
     });
     println!("{line}");
     let document = result

@@ -3,6 +3,7 @@
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{Float64Type, Int64Type};
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use quadrat_formats::GeoTiff;
 use serde_json::{Value, json};
 
 use crate::kit::{Site, collection, degrees, polygon};
@@ -79,4 +80,23 @@ fn each_subcommand_has_an_example_and_is_completed() {
         assert!(own.split("Example").nth(1).is_some_and(|text| text.contains(&format!("quadrat {command}"))), "{own}");
         assert!(completions.contains(&format!("-a \"{command}\"")), "{command}");
     }
+}
+
+#[test]
+fn values_that_come_again_are_written_as_themselves() {
+    let (site, width, height) = (Site::new(), 300, 80);
+    let value = |column: usize, row: usize| (column * 31 + row * 17) % 5003;
+    let file =
+        GeoTiff { geotransform: [0.0, 0.25, 0.0, 20.0, 0.0, -0.25], nodata: Some(0.0), ..degrees(width, height) };
+    site.raster("v.tif", &file, |_, column, row| value(column, row) as u16);
+    let pixel = |at: usize| {
+        let (column, row) = (at % width, at / width);
+        (19.875 - row as f64 / 4.0, 0.125 + column as f64 / 4.0, Some(value(column, row)).filter(|&value| value > 0))
+    };
+    let (pixels, sql) = ((0..width * height).map(pixel), "SELECT latitude, longitude, v FROM data");
+
+    let objects = pixels.clone().map(|(y, x, v)| json!({"latitude": y, "longitude": x, "v": v}));
+    assert_eq!(site.query("--raster v=v.tif", sql).rows(), Value::from_iter(objects));
+    let lines = pixels.map(|(y, x, v)| format!("{y},{x},{}", v.map(|v| v.to_string()).unwrap_or_default()));
+    assert!(site.query("--raster v=v.tif --format csv", sql).stdout.lines().skip(1).eq(lines));
 }

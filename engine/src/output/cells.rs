@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use chrono::Datelike;
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, PrimitiveArray,
-    RecordBatch, StringArray,
+    Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch,
+    StringArray,
 };
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
@@ -128,17 +128,14 @@ impl Cells {
         })
     }
 
-    /// Whether a number or date is the same as in the row before.
-    #[inline]
-    pub fn repeats_previous(&self, row: usize) -> bool {
-        fn repeats<T: ArrowPrimitiveType>(array: &PrimitiveArray<T>, row: usize) -> bool {
-            row > 0 && array.value(row) == array.value(row - 1) && array.is_valid(row) == array.is_valid(row - 1)
-        }
+    /// The bits of a number or date that fits 64, which tell it from every other in the column.
+    #[inline(always)]
+    pub(super) fn bits(&self, row: usize) -> Option<u64> {
         match self {
-            Self::Whole(array) => repeats(array, row),
-            Self::Real(array) => repeats(array, row),
-            Self::Date(array) => repeats(array, row),
-            _ => false,
+            Self::Whole(array) if array.is_valid(row) => Some(array.value(row) as u64),
+            Self::Real(array) if array.is_valid(row) => Some(array.value(row).to_bits()),
+            Self::Date(array) if array.is_valid(row) => Some(array.value(row) as u64),
+            _ => None,
         }
     }
 

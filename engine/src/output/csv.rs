@@ -7,12 +7,10 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use futures::TryStreamExt;
 
 use super::cells::{Cell, Cells};
-use super::converted;
+use super::repeats::Repeats;
+use super::{TEXT_ROWS, converted};
 use crate::query::{About, Rows};
 use crate::{Answer, Result};
-
-/// Rows to a worker's job, and so to one write.
-const CSV_ROWS: usize = 1 << 13;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
@@ -52,7 +50,7 @@ pub fn csv_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
 
 async fn write(answer: Answer, lines: Lines, out: &mut (dyn Write + Send)) -> Result<()> {
     let mut header = lines.header(&answer.about.schema);
-    let mut texts = converted(answer, CSV_ROWS, move |about: &About, rows: &Rows| {
+    let mut texts = converted(answer, TEXT_ROWS, move |about: &About, rows: &Rows| {
         Ok(lines.of(rows.batch.num_rows(), &Cells::of_batch(about, &rows.batch)?))
     });
     while let Some(text) = texts.try_next().await? {
@@ -79,21 +77,18 @@ impl Lines {
     /// A general CSV writer would copy each number and search it for quotes, which costs more than formatting it.
     fn of(self, rows: usize, columns: &[Cells]) -> Vec<u8> {
         let mut text = Vec::with_capacity(rows * columns.len() * 20);
-        let mut last_written = vec![0..0; columns.len()];
+        let mut columns = Vec::from_iter(columns.iter().map(|cells| Repeats::new(cells, rows)));
         let may_be_in_a_number = self.delimiter.is_ascii_alphanumeric() || b"+-.".contains(&self.delimiter);
         for row in 0..rows {
             let line_start = text.len();
-            for (cells, last) in columns.iter().zip(&mut last_written) {
-                if cells.repeats_previous(row) {
-                    text.extend_from_within(last.clone());
-                } else {
-                    let (start, cell) = (text.len(), cells.get(row));
-                    self.write_cell(cell, &mut text);
+            for column in &mut columns {
+                column.write(row, &mut text, |cell, text| {
+                    let start = text.len();
+                    self.write_cell(cell, text);
                     if may_be_in_a_number || matches!(cell, Cell::Text(_) | Cell::Nested(_)) {
-                        self.quote(start, &mut text);
+                        self.quote(start, text);
                     }
-                    *last = start..text.len();
-                }
+                });
                 text.push(self.delimiter);
             }
             text.pop();

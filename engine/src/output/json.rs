@@ -1,21 +1,30 @@
 //! JSON and GeoJSON.
 
 use std::io::Write;
+use std::iter::zip;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::{Stream, StreamExt, TryStreamExt};
 use geo_types::{Coord, Geometry, Polygon};
+use itertools::Itertools;
 
 use super::cells::{Cell, Cells};
 use super::geometry::Geometries;
-use super::{TEXT_ROWS, converted};
+use super::repeats::Repeats;
+use super::{GEOMETRY_ROWS, TEXT_ROWS, converted};
 use crate::query::{About, Rows};
 use crate::zones::POSITION;
 use crate::{Answer, Result};
 
-/// A geometry may be megabytes, so rows that carry one are converted a few at a time.
-pub(super) const GEOMETRY_ROWS: usize = 256;
+/// The contract's word for how a list of this many features ended.
+pub fn list_status(features: usize, failures: usize) -> &'static str {
+    match failures {
+        0 => "success",
+        _ if failures < features => "partial_success",
+        _ => "failed",
+    }
+}
 
 /// `{"status": ..., "data": [...]}`, and `failed` if any feature of a list did.
 pub(super) async fn write_document(answer: Answer, out: &mut (dyn Write + Send)) -> Result<()> {
@@ -23,11 +32,7 @@ pub(super) async fn write_document(answer: Answer, out: &mut (dyn Write + Send))
     let mut items = converted(answer, TEXT_ROWS, objects).peekable();
     std::pin::Pin::new(&mut items).peek().await;
     let failures = about.failures()?;
-    let status = match failures.len() {
-        0 => "success",
-        count if count < about.zone_count() => "partial_success",
-        _ => "failed",
-    };
+    let status = list_status(about.zone_count(), failures.len());
     write!(out, "{{\"status\":\"{status}\",\"data\":")?;
     write_list(items, out).await?;
     if let Some(labels) = about.zones.labels().filter(|_| !failures.is_empty()) {
@@ -40,9 +45,8 @@ pub(super) async fn write_document(answer: Answer, out: &mut (dyn Write + Send))
                 position,
                 ("detail", Cell::Text(&failure.detail)),
             ];
-            let members: Vec<_> = itertools::Itertools::unique_by(members.into_iter(), |(name, _)| *name)
-                .map(|(name, cell)| (key(name), cell))
-                .collect();
+            let members: Vec<_> =
+                members.into_iter().unique_by(|(name, _)| *name).map(|(name, cell)| (key(name), cell)).collect();
             text.push(b',');
             write_object(members.iter().map(|(key, cell)| (&key[..], *cell)), &mut text);
         }
@@ -102,22 +106,12 @@ pub fn json_objects(batch: &RecordBatch) -> Result<Vec<u8>> {
 
 fn objects_of(columns: &[Cells], keys: &[Vec<u8>], rows: usize) -> Vec<u8> {
     let mut text = Vec::with_capacity(rows * keys.iter().map(|key| key.len() + 16).sum::<usize>());
-    // Neighbouring pixels share their latitude and often their values, and copying is quicker than formatting.
-    let mut last_written = vec![0..0; columns.len()];
+    let mut members = zip(keys, columns).map(|(key, cells)| (&key[..], Repeats::new(cells, rows))).collect_vec();
     for row in 0..rows {
         text.push(b',');
-        let mut separator = b'{';
-        for (key, cells, last) in itertools::izip!(keys, columns, &mut last_written) {
-            text.push(std::mem::replace(&mut separator, b','));
-            if cells.repeats_previous(row) {
-                text.extend_from_within(last.clone());
-            } else {
-                last.start = text.len();
-                write_member((key, cells.get(row)), &mut text);
-                last.end = text.len();
-            }
-        }
-        text.push(b'}');
+        write_joined(&mut members, *b"{}", &mut text, |(key, column), text| {
+            column.write(row, text, |cell, text| write_member((key, cell), text));
+        });
     }
     text
 }
@@ -145,6 +139,7 @@ pub(super) fn write_member((key, cell): (&[u8], Cell), out: &mut Vec<u8>) {
     }
 }
 
+#[inline]
 fn write_joined<T>(
     items: impl IntoIterator<Item = T>,
     [open, close]: [u8; 2],

@@ -7,6 +7,7 @@ mod file;
 mod geometry;
 mod json;
 mod parquet;
+mod repeats;
 mod table;
 
 use std::io::Write;
@@ -20,13 +21,18 @@ pub use self::cells::{Cell, Cells};
 pub(crate) use self::csv::write_contract_csv;
 pub use self::csv::{csv_header, csv_lines, write_csv};
 pub use self::file::{Destination, OutputFile};
-pub use self::json::json_objects;
 pub(crate) use self::json::write_json_rows;
+pub use self::json::{json_objects, list_status};
 pub(crate) use self::parquet::write_wkb;
 pub use self::table::render_table;
 use crate::query::{About, Rows};
 use crate::zones::Failure;
 use crate::{Answer, Result};
+
+/// Rows of text to a worker's job, and so to one write.
+const TEXT_ROWS: usize = 1 << 13;
+/// A geometry may be megabytes, so rows that carry one are converted a few at a time.
+const GEOMETRY_ROWS: usize = 256;
 
 /// A way to write a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +107,3 @@ fn converted<T: Send + 'static>(
     };
     answer.rows.map_ok(slices).try_flatten().map(start).buffered(4 * cpu::threads()).boxed()
 }
-
-/// Rows of text to a worker's job.
-const TEXT_ROWS: usize = 1 << 12;

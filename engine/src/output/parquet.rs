@@ -16,9 +16,8 @@ use futures::TryStreamExt;
 use geo_types::Geometry;
 use serde_json::json;
 
-use super::converted;
 use super::geometry::Geometries;
-use super::json::GEOMETRY_ROWS;
+use super::{GEOMETRY_ROWS, converted};
 use crate::error::refuse;
 use crate::query::{About, Rows};
 use crate::{Answer, Error, Result};
@@ -42,7 +41,8 @@ pub(super) async fn write(answer: Answer, has_geometry: bool, out: &mut (dyn Wri
             refuse!("GeoParquet needs the name {GEOMETRY} for itself; give that column an alias");
         }
         fields.push(Field::new(GEOMETRY, DataType::LargeBinary, true));
-        let geo = json!({"version": "1.1.0", "primary_column": GEOMETRY, "columns": {GEOMETRY: {"encoding": "WKB", "geometry_types": []}}});
+        let column = json!({"encoding": "WKB", "geometry_types": []});
+        let geo = json!({"version": "1.1.0", "primary_column": GEOMETRY, "columns": {GEOMETRY: column}});
         properties = properties.set_key_value_metadata(Some(vec![KeyValue::new("geo".into(), geo.to_string())]));
     }
     let schema = Arc::new(Schema::new(fields));

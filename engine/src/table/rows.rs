@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, UInt32Array};
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use itertools::Itertools;
 use quadrat_raster::image::Pixels;
 use quadrat_raster::kernel::{Mask, Segment, Selection};
 use quadrat_raster::scan::Window;
@@ -20,12 +21,21 @@ pub struct Decoded<'a> {
     pixels: Vec<OnceCell<Pixels>>,
     areas_ha: OnceCell<Vec<f64>>,
     positions: OnceCell<Vec<[f64; 2]>>,
+    column_longitudes: OnceCell<Vec<f64>>,
 }
 
 impl<'a> Decoded<'a> {
     pub fn new(table: &'a RasterTable, window: &'a Window, layers: &'a [usize]) -> Self {
         let pixels = vec![OnceCell::new(); layers.len()];
-        Self { table, window, layers, pixels, areas_ha: OnceCell::new(), positions: OnceCell::new() }
+        Self {
+            table,
+            window,
+            layers,
+            pixels,
+            areas_ha: OnceCell::new(),
+            positions: OnceCell::new(),
+            column_longitudes: OnceCell::new(),
+        }
     }
 
     pub fn pixels(&self, layer: usize) -> Result<&Pixels> {
@@ -44,7 +54,7 @@ impl<'a> Decoded<'a> {
 
     /// Whether every layer is constant. It decodes no further than the first that is not, and tries the cheapest first.
     pub fn is_constant(&self) -> Result<bool> {
-        for &layer in itertools::Itertools::sorted_by_key(self.layers.iter(), |&&layer| self.stored_bytes(layer)) {
+        for &layer in self.layers.iter().sorted_by_key(|&&layer| self.stored_bytes(layer)) {
             if matches!(self.pixels(layer)?, Pixels::Varied(_)) {
                 return Ok(false);
             }
@@ -124,8 +134,8 @@ impl<'a> Rows<'a> {
             (PixelColumn::Latitude, true) => selection.by_segment(|segment| frame.grid.y.centre(segment.row)),
             (PixelColumn::Latitude, false) => position(1),
             (PixelColumn::Longitude, true) => {
-                let width = rect.width() as u32;
-                selection.by_pixel(|offset| frame.column_longitude(rect.left + (offset as u32 % width) as i32))
+                let longitudes = || rect.columns().map(|column| frame.column_longitude(column)).collect();
+                selection.by_column(self.decoded.column_longitudes.get_or_init(longitudes))
             }
             (PixelColumn::Longitude, false) => position(0),
         };
