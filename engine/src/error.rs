@@ -1,3 +1,5 @@
+//! The one error type of all three jobs.
+
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use quadrat_raster::TileError;

@@ -14,7 +14,7 @@ use quadrat_raster::preview::Sampler;
 use quadrat_raster::source::Source;
 
 use crate::catalog::{Definition, Kind, Storage};
-use crate::table::{PixelColumn, Stored};
+use crate::table::{PixelColumn, StoredLayer};
 use crate::{Catalog, Options, Result, Zones, session};
 
 /// A picture is thinned until it costs no more than inflating this much: about a second on one core.
@@ -89,7 +89,7 @@ impl Preview {
     pub async fn open(catalog: &Catalog, name: &str) -> Result<Option<Self>> {
         let Some(definition) = catalog.definition(name)? else { return Ok(None) };
         let ((stored, storage), projector) = (definition.stored(), &*catalog.projector);
-        let frame = Stored::new(stored, storage, &Zones::extent(), projector)?.frame;
+        let frame = StoredLayer::new(stored, storage, &Zones::extent(), projector)?.frame;
         let pixel_side_m = frame.pixel_side_m;
         let sampler = match storage {
             Storage::Tiles(tiles) => Sampler::of_tiles(&stored.name, tiles, frame).await?,

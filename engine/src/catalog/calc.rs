@@ -69,13 +69,13 @@ enum Term {
 
 /// What is known of a value before any pixel is read.
 #[derive(Clone, Copy, Debug)]
-pub struct Range {
+pub struct Magnitude {
     /// No value is larger in size.
     pub bound: f64,
     pub is_whole: bool,
 }
 
-impl Range {
+impl Magnitude {
     pub const ANY: Self = Self { bound: f64::INFINITY, is_whole: false };
 }
 
@@ -101,11 +101,11 @@ impl Calc {
     }
 
     /// A result that involves a float or the area is a float, even if it is rounded.
-    pub fn range(&self, input: Range) -> Range {
+    pub fn magnitude(&self, input: Magnitude) -> Magnitude {
         if input.is_whole && !self.0.holds(&|term| matches!(term, Term::Area)) {
-            self.0.range(input)
+            self.0.magnitude(input)
         } else {
-            Range::ANY
+            Magnitude::ANY
         }
     }
 }
@@ -187,15 +187,15 @@ impl Term {
         }
     }
 
-    fn range(&self, input: Range) -> Range {
+    fn magnitude(&self, input: Magnitude) -> Magnitude {
         let (function, operands) = match self {
-            Self::Number { value, is_whole } => return Range { bound: value.abs(), is_whole: *is_whole },
+            Self::Number { value, is_whole } => return Magnitude { bound: value.abs(), is_whole: *is_whole },
             Self::Input => return input,
-            Self::Area => return Range::ANY,
+            Self::Area => return Magnitude::ANY,
             Self::Apply(function, operands) => (function, operands),
         };
-        let ranges = operands.iter().map(|operand| operand.range(input)).collect_vec();
-        let (first, last) = (ranges[0], ranges[ranges.len() - 1]);
+        let magnitudes = operands.iter().map(|operand| operand.magnitude(input)).collect_vec();
+        let (first, last) = (magnitudes[0], magnitudes[magnitudes.len() - 1]);
         let is_constant = matches!(operands.last(), Some(Self::Number { .. }));
         let quotient = first.bound / if is_constant { last.bound } else { f64::from(last.is_whole) };
         let (bound, is_whole) = match function {
@@ -205,11 +205,11 @@ impl Term {
             Numpy::FloorDivide => (quotient + 1.0, true),
             Numpy::Remainder => (last.bound, first.is_whole && last.is_whole),
             Numpy::Power if is_constant => (first.bound.powf(last.bound), first.is_whole && last.is_whole),
-            Numpy::Power | Numpy::Second => return Range::ANY,
+            Numpy::Power | Numpy::Second => return Magnitude::ANY,
             Numpy::Floor | Numpy::Ceil | Numpy::Truncate => (first.bound + 1.0, true),
-            Numpy::Where => (ranges[1].bound.max(last.bound), ranges[1].is_whole && last.is_whole),
+            Numpy::Where => (magnitudes[1].bound.max(last.bound), magnitudes[1].is_whole && last.is_whole),
             _ => (1.0, true),
         };
-        Range { bound, is_whole }
+        Magnitude { bound, is_whole }
     }
 }

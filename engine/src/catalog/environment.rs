@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::calc::{Calc, Decoding};
-use super::meanings::{Meanings, RasterTable};
+use super::meanings::{Meanings, ValueTable};
 use super::prefixes::Prefixes;
 use super::{Definition, Origin, Storage};
 use crate::error::refuse;
@@ -46,7 +46,7 @@ struct Fields {
     #[schemars(extend("type" = ["number", "string", "null"]))]
     no_data: Value,
     /// What the codes mean.
-    raster_table: Option<RasterTable>,
+    raster_table: Option<ValueTable>,
     /// From a code `A` to its value, if there is no table.
     decode_expression: Option<String>,
 }

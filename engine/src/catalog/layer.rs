@@ -7,7 +7,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, cast, ident, lit, try_cast};
 use quadrat_raster::image::pixel_bytes;
 
-use super::calc::{Calc, Decoding, Range};
+use super::calc::{Calc, Decoding, Magnitude};
 use super::{Definition, Meanings, Origin, Storage};
 use crate::functions::{Numpy, finite, without_nodata};
 use crate::table::PixelColumn;
@@ -54,12 +54,13 @@ struct Code {
     /// The code, or the code per hectare. The tally rule needs the area as a factor of its own.
     factor: Expr,
     is_per_hectare: bool,
-    range: Range,
+    magnitude: Magnitude,
 }
 
 impl Code {
     fn bits(&self) -> Option<u32> {
-        (self.range.is_whole && self.range.bound.is_finite()).then(|| self.range.bound.max(2.0).log2().ceil() as u32)
+        (self.magnitude.is_whole && self.magnitude.bound.is_finite())
+            .then(|| self.magnitude.bound.max(2.0).log2().ceil() as u32)
     }
 
     fn value(&self) -> Expr {
@@ -73,11 +74,11 @@ impl Code {
         let (input, area) =
             if is_per_hectare { (self.factor.clone(), lit(1.0)) } else { (self.value(), PixelColumn::Area.expr()) };
         let factor = finite(calc.to_expr(&cast(input, DataType::Float64), &area), nodata);
-        match calc.range(self.range) {
-            range if range.is_whole && range.bound < i64::MAX as f64 => {
-                Self { factor: try_cast(factor, DataType::Int64), is_per_hectare, range }
+        match calc.magnitude(self.magnitude) {
+            magnitude if magnitude.is_whole && magnitude.bound < i64::MAX as f64 => {
+                Self { factor: try_cast(factor, DataType::Int64), is_per_hectare, magnitude }
             }
-            _ => Self { factor, is_per_hectare, range: Range::ANY },
+            _ => Self { factor, is_per_hectare, magnitude: Magnitude::ANY },
         }
     }
 }
@@ -89,20 +90,20 @@ impl Definition {
                 let factor = without_nodata(ident(&self.name), self.nodata);
                 if let Some((scale, offset)) = storage.scaling() {
                     let factor = cast(factor, DataType::Float64) * lit(scale) + lit(offset);
-                    return Code { factor, is_per_hectare: false, range: Range::ANY };
+                    return Code { factor, is_per_hectare: false, magnitude: Magnitude::ANY };
                 }
                 let bits = 8 * pixel_bytes(stored_type) as i32 - i32::from(stored_type.is_signed_integer());
-                let range = if stored_type.is_integer() {
-                    Range { bound: 2f64.powi(bits), is_whole: true }
+                let magnitude = if stored_type.is_integer() {
+                    Magnitude { bound: 2f64.powi(bits), is_whole: true }
                 } else {
-                    Range::ANY
+                    Magnitude::ANY
                 };
-                Code { factor, is_per_hectare: false, range }
+                Code { factor, is_per_hectare: false, magnitude }
             }
             Origin::Derived(source, calc) => source.code(stored_type).apply(calc, self.nodata),
             Origin::AreaOf(source) => {
                 let is_present = cast(source.code(stored_type).factor, DataType::Float64).gt(lit(0.0)).is_true();
-                Code { factor: cast(is_present, DataType::Float64), is_per_hectare: true, range: Range::ANY }
+                Code { factor: cast(is_present, DataType::Float64), is_per_hectare: true, magnitude: Magnitude::ANY }
             }
         }
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::functions::Lookup;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct RasterTable {
+pub struct ValueTable {
     /// What each code means.
     rows: Option<Vec<Row>>,
     /// What other codes mean.
@@ -95,7 +95,7 @@ pub struct Meanings {
 
 impl Meanings {
     /// A table with no rows is none.
-    pub(super) fn new(layer: &str, table: RasterTable, nodata: Option<f64>) -> Result<Option<Self>, String> {
+    pub(super) fn new(layer: &str, table: ValueTable, nodata: Option<f64>) -> Result<Option<Self>, String> {
         let mut rows = BTreeMap::new();
         for row in table.rows.unwrap_or_default() {
             if row.value.fract() != 0.0 {

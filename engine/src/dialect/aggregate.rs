@@ -115,7 +115,10 @@ impl Translator<'_> {
 
     fn basic_aggregate(&mut self, call: &ast::Function, source: &ast::Expr) -> Result<Term> {
         let name = function_name(call);
-        let is_distinct = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
+        let is_distinct = match &call.args {
+            FunctionArguments::List(list) => list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
+            _ => false,
+        };
         let (function, argument, result) = match (name, only_argument(call)) {
             ("count", Some(argument)) => {
                 let counted = argument.filter(|argument| is_distinct || !self.is_unknown(argument));

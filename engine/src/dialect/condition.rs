@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 use itertools::{Itertools, MinMaxResult};
 
-use super::syntax::{self, balanced};
+use super::syntax;
 use super::term::{Term, Translator, constant};
 use crate::catalog::{Kind, Meaning};
 use crate::error::refuse;
@@ -108,7 +108,8 @@ impl Translator<'_> {
             let values = values.into_iter().map(|value| converted(value, data_type.as_ref())).collect();
             comparisons.push(converted(term, data_type.as_ref()).in_list(values, false));
         }
-        Ok(balanced(comparisons, Expr::or).unwrap_or(lit(false)))
+        // A balanced tree stays shallow however long the list is.
+        Ok(comparisons.into_iter().tree_reduce(Expr::or).unwrap_or(lit(false)))
     }
 }
 

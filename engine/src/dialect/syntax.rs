@@ -133,8 +133,3 @@ pub fn for_each_child(expr: &mut Expr, visit: impl FnMut(&mut Expr) -> Result<()
     }
     expr.visit(&mut Children { depth: 0, visit }).break_value().map_or(Ok(()), Err)
 }
-
-/// Joins items into a tree of logarithmic depth, keeping their order.
-pub fn balanced<T>(items: impl IntoIterator<Item = T>, join: impl FnMut(T, T) -> T) -> Option<T> {
-    itertools::Itertools::tree_reduce(items.into_iter(), join)
-}

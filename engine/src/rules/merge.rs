@@ -11,6 +11,7 @@ use datafusion::functions_aggregate::expr_fn::sum;
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, ident, lit, when};
+use itertools::Itertools;
 use quadrat_raster::kernel::Operation;
 
 use crate::RasterTable;
@@ -46,7 +47,7 @@ impl<'a> Splitter<'a> {
         let is_code = |name: &str| self.table.column(name).is_some_and(|column| self.table.is_small(column));
         let names =
             expr.column_refs().into_iter().map(|column| column.name.clone()).filter(|name| name != PixelColumn::ZONE);
-        let names: Vec<_> = itertools::Itertools::sorted(names).collect();
+        let names: Vec<_> = names.sorted().collect();
         if names.iter().all(|name| is_code(name)) {
             for key in names.into_iter().map(|name| (name.clone(), ident(name))) {
                 position_or_push(&mut self.spec.keys, key);

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result};
 use datafusion::config::ConfigOptions;
@@ -102,11 +103,9 @@ fn tallied(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let (spec, merges) = splitter.finish();
     let tallies = provider_as_source(Arc::new(TallyTable::new(view.table, spec)?));
     let merged = LogicalPlanBuilder::scan("tallies", tallies, None)?.aggregate(groups, merges)?;
-    let restore = |(result, (qualifier, field)): (Expr, (_, &Arc<_>))| {
+    let restore = |(result, (qualifier, field)): (Expr, (_, &FieldRef))| {
         let Column { relation, name, .. } = Column::from((qualifier, field));
-        Ok(result
-            .cast_to(datafusion::arrow::datatypes::Field::data_type(field), merged.schema())?
-            .alias_qualified(relation, name))
+        Ok(result.cast_to(field.data_type(), merged.schema())?.alias_qualified(relation, name))
     };
     let columns = results.into_iter().zip(aggregate.schema.iter()).map(restore).collect::<Result<Vec<_>>>()?;
     merged.project(columns)?.build().map(Some)

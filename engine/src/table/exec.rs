@@ -23,7 +23,7 @@ use itertools::Itertools;
 use quadrat_raster::scan::Window;
 
 use super::reader::Reader;
-use super::tally::Tally;
+use super::tally::{Counter, Tally};
 use super::{PixelColumn, RasterTable};
 
 /// What the workers make of the surviving pixels.
@@ -82,7 +82,7 @@ impl Work {
     fn run(&self, windows: &[Window]) -> Result<Vec<RecordBatch>> {
         match &self.output {
             Output::Tallies(tally) => {
-                let mut counter = tally.start();
+                let mut counter = Counter::new(tally);
                 windows.iter().try_for_each(|window| self.reader.read(window, |rows| counter.add(rows)))?;
                 Ok(Vec::from_iter(counter.finish()?))
             }

@@ -16,6 +16,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 use quadrat_raster::image::{array_of, bytes_of};
@@ -75,7 +76,7 @@ impl Formula {
 
     pub fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
         let columns: Vec<_> = self.columns.iter().map(|&column| rows.column(column)).try_collect()?;
-        if self.expr.downcast_ref::<datafusion::physical_expr::expressions::Column>().is_none()
+        if self.expr.downcast_ref::<Column>().is_none()
             && let [column] = &columns[..]
             && let Some((codes, table)) = self.table_for(column)
             && (column.null_count() == 0 || table.of_null.is_null(0))

@@ -26,12 +26,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::BoxStream;
 use quadrat_raster::geodesy::Frame;
 use quadrat_raster::grid::Rect;
+use quadrat_raster::kernel::is_small;
 use quadrat_raster::scan::{AlignedSource, Windows};
 use quadrat_raster::zone::{Membership, Zone};
 
 use self::exec::Output;
 pub(crate) use self::exec::RasterScanExec;
-pub(crate) use self::open::Stored;
+pub(crate) use self::open::StoredLayer;
 pub(crate) use self::scope::{Layout, Scope};
 pub(crate) use self::tally::{MeasureSpec, TallySpec, TallyTable};
 use crate::catalog::Layer;
@@ -83,9 +84,10 @@ impl PixelColumn {
 /// `area__ha`, `latitude`, `longitude` and `coverage` are computed only when they are asked for. The table streams
 /// window by window, and takes filters, projections and limits into its scan.
 #[derive(Clone, Debug)]
-pub struct RasterTable(Arc<Pixels>);
+pub struct RasterTable(Arc<Shared>);
 
-struct Pixels {
+/// What the copies of a table, and its workers, have in common.
+struct Shared {
     schema: SchemaRef,
     /// What each field of the schema is.
     columns: Vec<PixelColumn>,
@@ -106,10 +108,10 @@ struct Pixels {
     replay: Mutex<Option<BoxStream<'static, Result<RecordBatch>>>>,
 }
 
-impl fmt::Debug for Pixels {
+impl fmt::Debug for Shared {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter
-            .debug_struct("Pixels")
+            .debug_struct("RasterTable")
             .field("schema", &self.schema)
             .field("zones", &self.zones.len())
             .finish_non_exhaustive()
@@ -138,7 +140,7 @@ impl RasterTable {
 
     /// Whether a column is a layer of 8 or 16 bits.
     pub(crate) fn is_small(&self, column: PixelColumn) -> bool {
-        matches!(column, PixelColumn::Layer(index) if quadrat_raster::kernel::is_small(&self.0.sources[index].source.data_type))
+        matches!(column, PixelColumn::Layer(index) if is_small(&self.0.sources[index].source.data_type))
     }
 
     pub(crate) fn suggestion(&self, name: &str) -> String {

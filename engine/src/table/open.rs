@@ -16,7 +16,7 @@ use quadrat_raster::source::Source;
 use quadrat_raster::zone::{Membership, Zone};
 
 use super::scope::{Scope, footprints};
-use super::{PixelColumn, Pixels, Progress, RasterTable};
+use super::{PixelColumn, Progress, RasterTable, Shared};
 use crate::catalog::{Definition, Storage};
 use crate::error::refuse;
 use crate::{Catalog, Result, Zones};
@@ -25,7 +25,7 @@ use crate::{Catalog, Result, Zones};
 const PROJECTED_REACH_M: f64 = 1e6;
 
 /// A stored layer, on its own grid.
-pub(crate) struct Stored<'a> {
+pub(crate) struct StoredLayer<'a> {
     definition: &'a Definition,
     storage: &'a Storage,
     pub frame: Frame,
@@ -60,8 +60,9 @@ impl RasterTable {
         }
         let projector = &*catalog.projector;
         let stored = definitions.iter().map(Definition::stored).unique_by(|(definition, _)| &definition.name);
-        let stored: Vec<_> =
-            stored.map(|(definition, storage)| Stored::new(definition, storage, zones, projector)).try_collect()?;
+        let stored: Vec<_> = stored
+            .map(|(definition, storage)| StoredLayer::new(definition, storage, zones, projector))
+            .try_collect()?;
         if zones.is_extent() && !stored.iter().any(|layer| matches!(layer.storage, Storage::Band(..))) {
             refuse!("A zone is needed: give --geometry, --features or --bbox");
         }
@@ -80,7 +81,7 @@ impl RasterTable {
         let needs_tiles = stored.iter().any(|layer| matches!(layer.storage, Storage::Tiles(_)));
         let footprints = footprints(if needs_tiles { &placed } else { &[] }, &frame, scope.bounds);
         let footprint = footprints.into_iter().map(|(_, rect)| rect).collect_vec();
-        let open = async |(index, layer): (usize, &Stored)| {
+        let open = async |(index, layer): (usize, &StoredLayer)| {
             let known_type = scope.layout.map(|layout| layout.stored_type(index)).transpose()?.flatten();
             layer.open(&frame, &footprint, known_type, projector).await
         };
@@ -107,7 +108,7 @@ impl RasterTable {
             layers.insert(definition.name.clone(), Arc::new(definition.layer(stored_type)));
         }
         let failures = zones.is_list().then_some(failures);
-        Ok(Self(Arc::new(Pixels {
+        Ok(Self(Arc::new(Shared {
             schema,
             columns,
             frame: Arc::new(frame),
@@ -125,7 +126,7 @@ impl RasterTable {
     }
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredLayer<'a> {
     pub fn new(
         definition: &'a Definition,
         storage: &'a Storage,
@@ -184,10 +185,10 @@ fn corners(grid: &Grid) -> impl Iterator<Item = Coord> {
 }
 
 /// The layer with the smallest pixels on the ground. Of equals, the first.
-fn finest(stored: &[Stored]) -> Option<usize> {
+fn finest(stored: &[StoredLayer]) -> Option<usize> {
     let is_projected = |frame: &Frame| frame.crs.as_ref().is_some_and(|crs| !crs.is_geographic());
     let at_middle = |frame: &Frame| frame.area_and_latitude(frame.grid.position(frame.grid.middle()));
-    // Pixels in degrees narrow towards the poles, so they are measured where the first projected layer is.
+    // Shared in degrees narrow towards the poles, so they are measured where the first projected layer is.
     let latitude =
         stored.iter().map(|layer| &layer.frame).find(|frame| is_projected(frame)).map(|frame| at_middle(frame).1);
     let size = |frame: &Frame| match latitude {
@@ -204,7 +205,7 @@ fn finest(stored: &[Stored]) -> Option<usize> {
 }
 
 /// The finest layer's grid, continued over the other layers.
-fn covering(finest: &Frame, stored: &[Stored], zones: &Zones, projector: &dyn Projector) -> Result<Frame> {
+fn covering(finest: &Frame, stored: &[StoredLayer], zones: &Zones, projector: &dyn Projector) -> Result<Frame> {
     let (grid, own) = (&finest.grid, finest.grid.extent);
     let (mut extent, mut frame) = (own, finest.clone());
     let wanted = stored.iter().filter(|layer| !zones.is_extent() || matches!(layer.storage, Storage::Band(..)));

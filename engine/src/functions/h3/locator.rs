@@ -1,8 +1,8 @@
 //! Finds the H3 cells of points that come in runs of neighbours, as pixels do.
 //!
-//! Finding a cell costs a hundred times more than decoding a pixel. A cell's sides are arcs of great circles, so a point
-//! that is inside them all is in the cell, and so is any point nearer to it than the nearest side. Only points that
-//! pass neither test go to h3o.
+//! Finding a cell costs a hundred times more than decoding a pixel. A cell's sides are arcs of great circles, so a
+//! point that is inside them all is in the cell, and so is any point nearer to it than the nearest side. Only points
+//! that pass neither test go to h3o.
 
 use h3o::{CellIndex, LatLng, Resolution};
 use itertools::Itertools;

@@ -3,20 +3,22 @@
 //! serde finds each feature's geometry and properties without building them. They are then read on every core, and
 //! one that is malformed fails alone.
 
+mod coordinates;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use geo_types::{Coord, Geometry, LineString, MultiPolygon, Point, Polygon};
+use geo_types::{Geometry, LineString, MultiPolygon, Point};
 use itertools::Itertools;
 use quadrat_raster::features::{Features, Property, position_of};
-use quadrat_raster::zone::{MAX_VERTICES, Zone, ZoneError, ring};
+use quadrat_raster::zone::{Zone, ZoneError};
 use rayon::prelude::*;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use self::coordinates::Coordinates;
 use crate::error::refuse;
 use crate::{Error, Result};
 
@@ -125,11 +127,12 @@ impl<'a> Object<'a> {
 
     fn zone(&self, depth: usize) -> Result<Zone, ZoneError> {
         let kind = self.kind.as_deref().unwrap_or("geometry with no type");
-        let mut reader = Coordinates { rest: self.coordinates.map_or("[]", RawValue::get), positions: 0 };
+        let coordinates = self.coordinates.map_or("[]", RawValue::get);
+        let mut reader = Coordinates::new(coordinates);
         let geometry = match kind.to_lowercase().as_str() {
             "polygon" => Geometry::from(reader.polygon()?),
             "multipolygon" => MultiPolygon(reader.list(Coordinates::polygon)?).into(),
-            "point" if reader.rest == "[]" => return Err(ZoneError::Empty),
+            "point" if coordinates == "[]" => return Err(ZoneError::Empty),
             "point" => Point(reader.position()?).into(),
             "linestring" => LineString(reader.list(Coordinates::position)?).into(),
             "multilinestring" => Geometry::MultiLineString(
@@ -214,68 +217,4 @@ fn property(value: &RawValue) -> Property {
         }
         _ => Property::Text(written.into()),
     }
-}
-
-/// Reads nested lists of numbers from text that is known to be valid JSON, straight into positions.
-struct Coordinates<'a> {
-    rest: &'a str,
-    positions: usize,
-}
-
-impl Coordinates<'_> {
-    fn polygon(&mut self) -> Result<Polygon, ZoneError> {
-        let mut rings = self.list(|reader| ring(reader.list(Self::position)?))?;
-        let exterior = if rings.is_empty() { Vec::<Coord>::new().into() } else { rings.remove(0) };
-        rings.shrink_to_fit();
-        Ok(Polygon::new(exterior, rings))
-    }
-
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T, ZoneError>) -> Result<Vec<T>, ZoneError> {
-        let mut items = Vec::new();
-        self.expect(b'[')?;
-        while !self.take(b']') {
-            items.push(item(self)?);
-            self.take(b',');
-        }
-        Ok(items)
-    }
-
-    fn position(&mut self) -> Result<Coord, ZoneError> {
-        self.positions += 1;
-        if self.positions > MAX_VERTICES {
-            return Err(ZoneError::TooManyVertices);
-        }
-        self.expect(b'[')?;
-        let x = self.number()?;
-        self.expect(b',')?;
-        let y = self.number()?;
-        while self.take(b',') {
-            self.word();
-        }
-        self.expect(b']').map(|()| Coord { x, y })
-    }
-
-    fn number(&mut self) -> Result<f64, ZoneError> {
-        self.word().parse().map_err(|_| malformed())
-    }
-
-    fn word(&mut self) -> &str {
-        let length = self.rest.bytes().position(|byte| byte == b',' || byte == b']').unwrap_or(self.rest.len());
-        let word;
-        (word, self.rest) = self.rest.split_at(length);
-        word.trim_ascii()
-    }
-
-    fn take(&mut self, sign: u8) -> bool {
-        self.rest = self.rest.trim_ascii_start();
-        self.rest.strip_prefix(char::from(sign)).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn expect(&mut self, sign: u8) -> Result<(), ZoneError> {
-        if self.take(sign) { Ok(()) } else { Err(malformed()) }
-    }
-}
-
-fn malformed() -> ZoneError {
-    ZoneError::Malformed("its coordinates are not lists of positions, nested as its type needs".into())
 }
