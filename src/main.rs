@@ -1,11 +1,15 @@
 //! The `quadrat` command. Each subcommand has a file, and leaves the work to the libraries.
 
+mod aws_profile;
 mod batch;
 mod completions;
 mod demo;
+mod exit;
 mod index;
 mod invoke;
 mod layers;
+#[cfg(lazy_gdal)]
+mod lazy_gdal;
 mod progress;
 mod query;
 mod run;
@@ -14,16 +18,16 @@ mod serve;
 mod sources;
 
 use std::convert::Infallible;
-use std::fmt::Display;
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::IsTerminal;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use quadrat_engine::{Error, Result, runtime};
+use quadrat_engine::{Result, runtime};
 use tracing_subscriber::EnvFilter;
 
-/// Long lists make many small allocations that other threads free, which this handles faster than the system's.
+use self::exit::Exit;
+
+/// It beats the system's on many small allocations that other threads free, and takes its memory in large pages.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -52,29 +56,6 @@ enum Command {
     Completions(completions::Arguments),
 }
 
-/// How the program ends.
-#[derive(Clone, Copy)]
-enum Exit {
-    Done = 0,
-    Broken = 1,
-    Refused = 2,
-    /// Some features failed, and the rest are written.
-    Partial = 3,
-    Interrupted = 130,
-}
-
-impl Exit {
-    /// Ends the process without running C's exit handlers. Workers may still be inside GDAL, as after a LIMIT, and
-    /// its handlers would free what they are using.
-    fn now(self) -> ! {
-        // An interrupt must not wait for a reader that has stopped reading.
-        if !matches!(self, Self::Interrupted) {
-            let _ = std::io::stdout().flush();
-        }
-        signal_hook::low_level::exit(self as i32)
-    }
-}
-
 fn main() {
     let Arguments { command, threads } = Arguments::try_parse().unwrap_or_else(|help_or_error| {
         let _ = help_or_error.print();
@@ -84,20 +65,10 @@ fn main() {
         Command::Run(arguments) => arguments.start_logging(),
         _ => start_logging(),
     }
+    quadrat_raster::store::customise_s3(aws_profile::fill_in);
     let threads = threads.and_then(NonZeroUsize::new);
-    let Err(error) = runtime::run(threads, async || -> Infallible { exit_of(command.run().await).now() });
-    exit_of(Err(error)).now()
-}
-
-fn exit_of(result: Result<Exit>) -> Exit {
-    result.unwrap_or_else(|error| match error {
-        // The reader has all that it wants.
-        Error::Output(error) if error.kind() == ErrorKind::BrokenPipe => Exit::Done,
-        error => {
-            eprintln!("error: {error}");
-            if matches!(error, Error::Request(_) | Error::Layer { .. }) { Exit::Refused } else { Exit::Broken }
-        }
-    })
+    let Err(error) = runtime::run(threads, async || -> Infallible { Exit::of(command.run().await).now() });
+    Exit::of(Err(error)).now()
 }
 
 impl Command {
@@ -115,25 +86,6 @@ impl Command {
             Self::Demo(arguments) => arguments.run().await,
         }
     }
-}
-
-/// Names the features that failed, and says how the program ends.
-fn report(failures: &[impl Display]) -> Result<Exit> {
-    let mut stderr = std::io::BufWriter::new(std::io::stderr().lock());
-    for failure in failures {
-        writeln!(stderr, "failed: {failure}")?;
-    }
-    Ok(if failures.is_empty() { Exit::Done } else { Exit::Partial })
-}
-
-/// Makes Ctrl-C end the program at once, taking an unfinished file with it.
-fn exit_on_interrupt(unfinished: Option<PathBuf>) {
-    tokio::spawn(async {
-        if tokio::signal::ctrl_c().await.is_ok() {
-            let _ = unfinished.map(std::fs::remove_file);
-            Exit::Interrupted.now();
-        }
-    });
 }
 
 /// Logs go to stderr: warnings on a terminal, and whatever `RUST_LOG` asks for anywhere.

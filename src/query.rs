@@ -12,7 +12,7 @@ use quadrat_formats::Gdal;
 use quadrat_raster::crs::Projector;
 
 use crate::sources::Sources;
-use crate::{Exit, progress};
+use crate::{Exit, exit, progress};
 
 /// Run Raster SQL over one zone or a list of them
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub struct Arguments {
     #[command(flatten)]
     sources: Sources,
     /// By default what --out's extension says, or table on a terminal, or else json
-    #[arg(long, value_parser = PossibleValuesParser::new(Format::NAMES.map(|(name, _)| name)).try_map(|name| Format::named(&name).ok_or("")))]
+    #[arg(long, value_parser = format_names())]
     format: Option<Format>,
     /// Write to this file, which appears whole or not at all
     #[arg(long, value_name = "FILE")]
@@ -58,7 +58,8 @@ struct Place {
     #[arg(long, value_name = "NAME", requires = "features", conflicts_with_all = ["geometry", "bbox"])]
     id_field: Option<String>,
     /// Properties to carry into the result, separated by commas
-    #[arg(long, value_name = "COLUMNS", requires = "features", conflicts_with_all = ["geometry", "bbox"], value_delimiter = ',')]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    #[arg(requires = "features", conflicts_with_all = ["geometry", "bbox"])]
     keep: Vec<String>,
     #[command(flatten)]
     reading: Reading,
@@ -102,10 +103,10 @@ impl Arguments {
             (None, Format::Csv | Format::Table) => OutputFile::create(Destination::Stream)?,
             (None, _) => OutputFile::create(Destination::HeldBack)?,
         };
-        crate::exit_on_interrupt(out.temporary_path().map(PathBuf::from));
+        exit::on_interrupt(out.temporary_path().map(PathBuf::from));
         let failures = format.write(query.execute()?, out.writer()).await?;
         out.commit()?;
-        crate::report(&failures)
+        exit::report(&failures)
     }
 
     fn format(&self) -> Result<Format> {
@@ -118,7 +119,8 @@ impl Arguments {
             }
             (Some(format), _) => Ok(format),
             (None, Some(extension)) => Format::named(&extension).ok_or_else(|| {
-                Error::Request(format!("--out cannot write .{extension}; use .csv, .json, .parquet, .geojson or .geoparquet, or give --format"))
+                let known = ".csv, .json, .parquet, .geojson or .geoparquet";
+                Error::Request(format!("--out cannot write .{extension}; use {known}, or give --format"))
             }),
             (None, None) => Ok(if is_terminal && self.out.is_none() { Format::Table } else { Format::Json }),
         }
@@ -140,6 +142,10 @@ impl Place {
             _ => Ok(Zones::extent()),
         }
     }
+}
+
+fn format_names() -> impl TypedValueParser<Value = Format> {
+    PossibleValuesParser::new(Format::NAMES.map(|(name, _)| name)).try_map(|name| Format::named(&name).ok_or(name))
 }
 
 fn corners(text: &str) -> Result<[f64; 4], &'static str> {

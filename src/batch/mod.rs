@@ -12,7 +12,7 @@ use quadrat_engine::catalog::Environment;
 use quadrat_engine::{Catalog, Options, Query, Result, Zones};
 use quadrat_formats::Gdal;
 
-use crate::{Exit, progress};
+use crate::{Exit, exit, progress};
 
 /// Each shard uses every core. A second hides the first one's waits for the store.
 const SHARDS_AT_ONCE: usize = 2;
@@ -50,7 +50,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self) -> Result<Exit> {
-        crate::exit_on_interrupt(None);
+        exit::on_interrupt(None);
         let environment = Environment::read(&self.env)?;
         let file = self.reading.file(&self.features);
         let zones = batch::areas_only(Zones::list_of(&file, Some(&self.id_field), &[]).await?);
@@ -74,6 +74,6 @@ impl Arguments {
             bar.iter().for_each(|bar| bar(done as f64 / shards.len() as f64));
         }
         let (_, outcome) = batch::reduce(&folder, REDUCE_MEMORY_BYTES).await?;
-        crate::report(&outcome.failures)
+        exit::report(&outcome.failures)
     }
 }

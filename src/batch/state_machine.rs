@@ -13,7 +13,7 @@ use quadrat_formats::Gdal;
 use serde_json::{Value, json};
 
 use super::Arguments;
-use crate::{Exit, progress};
+use crate::{Exit, exit, progress};
 
 /// An account may describe a Map Run about once a second, and others may be asking too.
 const POLL_TIME: Duration = Duration::from_secs(2);
@@ -63,7 +63,7 @@ pub async fn run(arn: &str, arguments: &Arguments, environment: &Environment, zo
     for file in [ANALYSIS_RESULTS, RESULTS] {
         out.copy_from(&job, file).await?;
     }
-    crate::report(&failures)
+    exit::report(&failures)
 }
 
 /// The results bucket, which the definition names as the place of its manifests.

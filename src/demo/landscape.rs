@@ -57,16 +57,14 @@ fn clearing(x: f64, y: f64, broad: f64, fine: f64) -> Option<(f64, u16)> {
     let (side, farm) = (2 * road + usize::from(from_road > 0.0), (across / FARM_FRONT) as usize);
     let field = ((from_road.abs() + 5.0 * fine) / (8.0 + 12.0 * random(5, side, farm))) as usize;
     let opened = 1.0 + from_highway / (22.0 + 26.0 * random(6, road, 0)) + x / 380.0;
-    let year = match from_road.abs().min(from_highway / 2.0) < 1.5 {
-        true => {
-            if from_highway < 3.0 {
-                1.0
-            } else {
-                opened
-            }
-        }
-        false if random(7, side, farm) < 0.22 => return None,
-        false => opened + field as f64 * (1.5 + 9.0 * random(8, side, farm)) + 5.0 * random(9, 16 * side + field, farm),
+    let year = if from_highway < 3.0 {
+        1.0
+    } else if from_road.abs() < 1.5 {
+        opened
+    } else if random(7, side, farm) < 0.22 {
+        return None;
+    } else {
+        opened + field as f64 * (1.5 + 9.0 * random(8, side, farm)) + 5.0 * random(9, 16 * side + field, farm)
     };
     (year < f64::from(LAST_YEAR) + 1.0).then(|| (year, 2 + (3.0 * random(10, 16 * side + field, farm)) as u16))
 }

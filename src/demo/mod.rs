@@ -133,8 +133,12 @@ fn write_layer<T: GdalType + Copy>(
 }
 
 fn environment() -> Value {
-    let stored = |name: &str, table: Value| json!({"name": name, "source_uri": format!("{name}/{{tile_id}}.tif"), "grid": format!("1/{TILE_PIXELS}"), "raster_table": table});
-    let table = |rows: Vec<(u8, Value)>| json!({"rows": Vec::from_iter(rows.into_iter().map(|(value, meaning)| json!({"value": value, "meaning": meaning})))});
+    let stored = |name: &str, table: Value| {
+        let (address, grid) = (format!("{name}/{{tile_id}}.tif"), format!("1/{TILE_PIXELS}"));
+        json!({"name": name, "source_uri": address, "grid": grid, "raster_table": table})
+    };
+    let row = |(value, meaning): (u8, Value)| json!({"value": value, "meaning": meaning});
+    let table = |rows: Vec<_>| json!({"rows": Vec::from_iter(rows.into_iter().map(row))});
     json!([
         stored(LOSS, table((1..=landscape::LAST_YEAR).map(|code| (code, json!(2000 + u32::from(code)))).collect())),
         stored(DENSITY, Value::Null),

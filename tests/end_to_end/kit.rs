@@ -170,9 +170,7 @@ impl Site {
     }
 
     pub fn run<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Run {
-        let output = self.command(env!("CARGO_BIN_EXE_quadrat")).args(arguments).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Run { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Run::of(self.command(env!("CARGO_BIN_EXE_quadrat")).args(arguments))
     }
 
     /// Runs `quadrat query`, with flags parted by spaces.
@@ -182,6 +180,11 @@ impl Site {
 }
 
 impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"))
     }

@@ -315,3 +315,14 @@ fn a_limit_that_leaves_gdal_at_work_ends_cleanly() {
         assert_eq!((run.rows(), run.stderr.as_str()), (json!([{"v": 7}]), ""));
     }
 }
+
+#[test]
+#[cfg(lazy_gdal)]
+fn gdal_is_loaded_only_for_the_files_that_need_it() {
+    let mut site = Site::with_sixteen();
+    site.tool("gdal_translate -q v.tif v.vrt");
+    site.write(&format!("broken/{}", env!("GDAL_SONAME")), "no library");
+    site.variables.push(("LD_LIBRARY_PATH", "broken".into()));
+    site.query("--raster v=v.tif", "SELECT SUM(v) FROM v").gives(json!([{"v": 136}]));
+    site.query("--raster v=v.vrt", "SELECT SUM(v) FROM v").fails(1, "this needs GDAL, which cannot be loaded: broken/");
+}

@@ -38,8 +38,11 @@ fn serve(respond: impl Fn(&[String]) -> (u16, Arc<Vec<u8>>) + Send + 'static) ->
             let request = Vec::from_iter(lines).join("\n");
             let mut requests = requests.lock().unwrap();
             requests.push(request.clone());
-            let (mut status, file) =
-                if request.contains("01N_000E") { respond(&requests) } else { (404, Arc::default()) };
+            let (mut status, file) = if request.contains("01N_000E.tif") && !request.contains(".tif.") {
+                respond(&requests)
+            } else {
+                (404, Arc::default())
+            };
             let header = |name: &str| request.lines().find_map(|line| line.strip_prefix(name));
             let tag = format!("\"{}\"", file.last().unwrap_or(&0));
             if status == 206 && header("if-match: ").is_some_and(|wanted| wanted != tag) {
@@ -119,6 +122,32 @@ fn s3_requests_say_that_the_requester_pays() {
         !log.is_empty() && log.iter().all(|request| request.contains("x-amz-request-payer: requester")),
         "{run:?} {log:#?}"
     );
+}
+
+#[test]
+fn s3_requests_are_signed_with_the_profile() {
+    let (file, mut site) = (Arc::new(tile(1)), Site::new());
+    let (url, log) = serve(move |_| (206, Arc::clone(&file)));
+    site.variables.push(("AWS_ENDPOINT_URL", url));
+    site.write("credentials", "[field]\naws_access_key_id = dummy\naws_secret_access_key = dummy\n");
+    site.write("config", "[profile field]\nregion = eu-north-1\n");
+    let run_with = |profile: &str| {
+        let mut command = site.command(env!("CARGO_BIN_EXE_quadrat"));
+        command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY");
+        command.env_remove("AWS_REGION").env_remove("AWS_DEFAULT_REGION");
+        command.envs([
+            ("AWS_PROFILE", profile),
+            ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+            ("AWS_CONFIG_FILE", "config"),
+        ]);
+        Run::of(command.args(["query", "--raster", "v=s3://lake/01N_000E.tif", "--sql", SUM]))
+    };
+    run_with("mistyped").fails(1, "mistyped");
+    assert!(log.lock().unwrap().is_empty());
+
+    run_with("field").gives(json!([{"v": 1024 * 1024}]));
+    let is_signed = |request: &String| request.contains("Credential=dummy/") && request.contains("/eu-north-1/s3/");
+    assert!(log.lock().unwrap().iter().all(is_signed), "{log:#?}");
 }
 
 /// An emulator of S3, which `scripts/test` installs.
