@@ -7,6 +7,7 @@
 mod build;
 mod count;
 mod geometry;
+mod rows;
 mod sql;
 mod store;
 mod workers;

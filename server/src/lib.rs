@@ -9,8 +9,10 @@ mod page;
 mod png;
 mod points;
 mod rasters;
+mod request;
 
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +23,7 @@ use axum::{Json, Router};
 use futures::FutureExt;
 use quadrat_engine::{Catalog, Error, Result};
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tower_http::CompressionLevel;
 use tower_http::compression::CompressionLayer;
 
@@ -33,6 +35,10 @@ pub use url::Url;
 
 /// How long the requests in flight may take once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// Loopback has no round trip to fill. Through a buffer that stays in the processor's cache, a reply of megabytes takes
+/// half as long as through the one that the system would grow.
+const LOOPBACK_BUFFER_BYTES: u32 = 128 << 10;
 
 /// What a server offers, and to whom.
 pub struct Site {
@@ -95,7 +101,7 @@ impl Server {
             // Replies are made for each request, so a slower level would cost more time than its bytes save.
             .layer(CompressionLayer::new().quality(CompressionLevel::Fastest));
         let routes = access::restrict(routes, origins, self.address.ip().to_canonical().is_loopback());
-        let (listener, stop) = (self.listener.tap_io(|stream| _ = stream.set_nodelay(true)), stop.shared());
+        let (listener, stop) = (self.listener.tap_io(|stream| _ = tune(stream)), stop.shared());
         tokio::select! {
             ended = axum::serve(listener, routes).with_graceful_shutdown(stop.clone()) => {
                 ended.map_err(|error| Error::Other(error.to_string()))
@@ -103,4 +109,14 @@ impl Server {
             () = stop.then(|()| tokio::time::sleep(GRACE)) => Ok(()),
         }
     }
+}
+
+/// Makes a connection quicker. It works as well if this fails.
+fn tune(stream: &TcpStream) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    if stream.peer_addr()?.ip().to_canonical().is_loopback() {
+        let socket = TcpSocket::from_std_stream(stream.as_fd().try_clone_to_owned()?.into());
+        socket.set_send_buffer_size(LOOPBACK_BUFFER_BYTES)?;
+    }
+    Ok(())
 }

@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use quadrat_engine::runtime;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::error::HttpError;
 
 /// A reply is held until it is whole, so that a query that fails late has an error's status.
 const MAX_REPLY_BYTES: usize = 256 << 20;
+
+/// A browser asks for a few dozen tiles at once.
+pub const MAX_WAITING_TILES: usize = 1024;
 
 /// The limits of a query.
 #[derive(Clone, Copy, Debug)]
@@ -38,24 +41,39 @@ impl Gate {
         Self { admitted: Semaphore::new(running + waiting), running: Arc::new(Semaphore::new(running)), time }
     }
 
-    /// Runs `work` in its turn and on its own thread. It stops when its time is up, or its caller leaves.
-    pub async fn run<T: Send + 'static>(
+    /// Runs `work` in its turn. It stops when its time is up, or its caller leaves.
+    pub async fn run<T>(&self, work: impl Future<Output = Result<T, HttpError>>) -> Result<T, HttpError> {
+        self.in_turn(|turn| holding(turn, work)).await
+    }
+
+    /// The same on a thread of its own, for work that may compute for long between two awaits. The thread holds the
+    /// turn, so that it is not given away before the work has really stopped.
+    pub async fn run_detached<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T, HttpError>> + Send + 'static,
     ) -> Result<T, HttpError> {
+        self.in_turn(|turn| async { runtime::detach(holding(turn, work)).await? }).await
+    }
+
+    async fn in_turn<T, F: Future<Output = Result<T, HttpError>>>(
+        &self,
+        start: impl FnOnce(Turn) -> F,
+    ) -> Result<T, HttpError> {
         let Ok(_place) = self.admitted.try_acquire() else {
-            return Err(HttpError::new(StatusCode::TOO_MANY_REQUESTS, "Too many queries are running; try again"));
+            return Err(HttpError::new(StatusCode::TOO_MANY_REQUESTS, "Too many requests are running; try again"));
         };
-        let in_turn = async {
-            // The thread holds the turn, so that it is not given away before the work has really stopped.
-            let turn = Arc::clone(&self.running).acquire_owned().await;
-            runtime::detach(async move { (work.await, turn).0 }).await?
-        };
+        let in_turn = async { start(Arc::clone(&self.running).acquire_owned().await.ok()).await };
         tokio::time::timeout(self.time, in_turn).await.unwrap_or_else(|_| {
             let message = format!("The request took over the limit of {} seconds", self.time.as_secs_f64());
             Err(HttpError::new(StatusCode::GATEWAY_TIMEOUT, message))
         })
     }
+}
+
+type Turn = Option<OwnedSemaphorePermit>;
+
+async fn holding<T>(_turn: Turn, work: impl Future<Output = T>) -> T {
+    work.await
 }
 
 /// The body of a reply. Writing past its limit fails with [`io::ErrorKind::FileTooLarge`].

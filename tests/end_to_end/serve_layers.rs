@@ -107,8 +107,8 @@ async fn a_wrong_request_or_layer_is_named() {
     server.get("/layers/covre.json").await.fails(404, "Did you mean cover?");
     server.get("/layers/broken/0/0/0.png").await.fails(500, "badly defined");
     server.get("/layers/mistyped/0/0/0.png").await.fails(500, "cdoes");
-    for place in ["23/0/0", "2/4/0", "2/0/-1", "99/0/0", "a/b/c"] {
-        server.get(&format!("/layers/cover/{place}.png")).await.fails(400, place);
+    for (place, cause) in [("23/0/0", "not 23"), ("2/4/0", "x is"), ("2/0/-1", "-1"), ("a/b/c", "z is")] {
+        server.get(&format!("/layers/cover/{place}.png")).await.fails(400, cause);
     }
     for (query, cause) in [("mni=1", "mni"), ("min=NaN", "NaN"), ("min=5&max=1", "above")] {
         server.get(&format!("/layers/codes/0/0/0.png?{query}")).await.fails(400, cause);

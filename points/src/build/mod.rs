@@ -23,7 +23,7 @@ use quadrat_engine::{Progress, Result};
 
 use self::input::Inputs;
 use self::prepare::Preparer;
-use self::staging::Staging;
+use self::staging::{Contents, Staging};
 use crate::store::manifest::{FORMAT, Manifest};
 use crate::workers;
 
@@ -118,7 +118,7 @@ pub async fn build(options: Options) -> Result<Report> {
                 .meter
                 .tell(READING_SHARE + (1.0 - READING_SHARE) * rows as f64 / (preparer.report().kept + 1) as f64);
         };
-        let (rows, digest) = writer::write(sorted, &preparer.roles, &stage, "points", true, tell).await?;
+        let (rows, digest) = writer::write(sorted, &preparer.roles, &stage, Contents::Points, tell).await?;
         let strays = inputs.files.iter().flat_map(|file| file.survey.strays.iter().cloned());
         let strays = strays.filter(|(name, _)| preparer.schema.index_of(name).is_ok()).collect();
         let report = Report { written: rows.iter().map(|part| part.rows).sum(), strays, ..preparer.report() };

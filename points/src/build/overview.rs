@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
-use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use h3o::{CellIndex, LatLng, Resolution};
+use h3o::{CellIndex, LatLng};
 use itertools::Itertools;
 use quadrat_engine::Result;
 use quadrat_raster::kernel::Mask;
 
 use super::prepare::{KEY, keyed};
-use super::staging::Stage;
+use super::staging::{Contents, Stage};
 use super::writer;
 use crate::Grid;
-use crate::count::{Rows, Totals, cells, pixels};
-use crate::geometry::curve;
-use crate::store::manifest::{Bins, CHUNK_ROWS, Overview, Roles};
+use crate::count::Totals;
+use crate::geometry::{Bins, curve};
+use crate::rows::{Binning, Rows};
+use crate::store::manifest::{CHUNK_ROWS, Overview, Roles};
 
 /// The coarsest first.
 const BINS: [Bins; 8] = [
@@ -36,22 +36,18 @@ const MIN_GAIN: u64 = 4;
 /// One with more bins than this is given up, which bounds the memory that they take.
 const MAX_BINS: usize = 6 << 20;
 
-pub struct Overviews([Option<Totals>; BINS.len()]);
+/// The totals so far in each of [`BINS`] that has not been given up.
+pub struct Overviews(Vec<Option<Totals>>);
 
 impl Overviews {
-    pub fn of(rows: &Rows, off_map: &BooleanBuffer) -> Self {
-        let mut on_map = rows.clone();
-        on_map.selected.subtract(&Mask::from_bits(off_map));
-        let totals = |bins| match bins {
-            Bins::Pixels(grid, level) => {
-                pixels::add_up(if grid == Grid::Mercator { &on_map } else { rows }, grid, level)
-            }
-            Bins::Cells(resolution) => {
-                let cells = cells::add_up(rows, Resolution::try_from(resolution).unwrap_or(Resolution::Zero));
-                cells.into_iter().map(|(cell, total, _)| (cell.into(), total)).collect()
-            }
+    pub fn of(rows: &impl Rows, all: &Mask) -> Result<Self> {
+        let (mut on_map, weights) = (all.clone(), rows.weights()?);
+        on_map.subtract(&rows.off_map()?);
+        let totals = |bins| {
+            let selected = if matches!(bins, Bins::Pixels(Grid::Mercator, _)) { &on_map } else { all };
+            Ok(Some(Binning::new(rows, selected, bins)?.totals(selected, &weights).collect()))
         };
-        Self(BINS.map(totals).map(Some))
+        BINS.into_iter().map(totals).collect::<Result<_>>().map(Self)
     }
 
     pub fn add(&mut self, other: Self) {
@@ -65,17 +61,14 @@ impl Overviews {
     pub async fn write(self, index_rows: u64, stage: &Stage) -> Result<Vec<Overview>> {
         let mut overviews = Vec::new();
         let roles = Roles { longitude: "longitude".into(), latitude: "latitude".into(), weight: Some("total".into()) };
+        let most = if index_rows > CHUNK_ROWS as u64 { MAX_BINS.min((index_rows / MIN_GAIN) as usize) } else { 0 };
         for (number, (bins, totals)) in BINS.into_iter().zip(self.0).enumerate() {
-            let most = if index_rows > CHUNK_ROWS as u64 { MAX_BINS.min((index_rows / MIN_GAIN) as usize) } else { 0 };
-            if let Some(totals) =
-                totals.map(Totals::merge).filter(|totals| (1..=most).contains(&totals.entries().len()))
-            {
-                let points = centres(bins, &totals, &roles)?;
-                let points = RecordBatchStreamAdapter::new(points.schema(), futures::stream::iter([Ok(points)]));
-                let (parts, _) =
-                    writer::write(Box::pin(points), &roles, stage, &number.to_string(), false, |_| ()).await?;
-                overviews.push(Overview { bins, roles: roles.clone(), parts });
-            }
+            let totals = totals.map(Totals::merge).filter(|totals| (1..=most).contains(&totals.entries().len()));
+            let Some(totals) = totals else { continue };
+            let points = centres(bins, &totals, &roles)?;
+            let points = RecordBatchStreamAdapter::new(points.schema(), futures::stream::iter([Ok(points)]));
+            let (parts, _) = writer::write(Box::pin(points), &roles, stage, Contents::Overview(number), |_| ()).await?;
+            overviews.push(Overview { bins, roles: roles.clone(), parts });
         }
         Ok(overviews)
     }

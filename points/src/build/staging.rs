@@ -32,13 +32,20 @@ pub struct Stage {
     out: Folder,
 }
 
+/// What a table of an index holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contents {
+    Points,
+    Overview(usize),
+}
+
 impl Stage {
     /// Builds have no name in common, so the last one stays whole until the manifest is replaced.
-    pub fn file_name(&self, table: &str, number: usize) -> String {
-        match table {
-            "points" => format!("points-{}-{number:05}.parquet", self.build),
+    pub fn file_name(&self, contents: Contents, number: usize) -> String {
+        match contents {
+            Contents::Points => format!("points-{}-{number:05}.parquet", self.build),
             // Other tools must not take these for more rows, whether they skip `_*` or look for `*.parquet`.
-            overview => format!("_overview-{}-{overview}-{number}", self.build),
+            Contents::Overview(overview) => format!("_overview-{}-{overview}-{number}", self.build),
         }
     }
 

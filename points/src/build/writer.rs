@@ -4,7 +4,6 @@ use std::fs::File;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, UInt64Array};
-use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
@@ -20,15 +19,14 @@ use h3o::Resolution;
 use itertools::Itertools;
 use quadrat_engine::{Error, Result};
 use quadrat_raster::cpu;
-use quadrat_raster::kernel::Mask;
 
 use super::overview::Overviews;
 use super::prepare::{KEY, coordinates};
-use super::staging::Stage;
-use crate::count::{Rows, YEAR};
+use super::staging::{Contents, Stage};
+use crate::count::YEAR;
 use crate::geometry::{cell, curve};
+use crate::rows::{Unwritten, every_row};
 use crate::store::manifest::{CELL, CHUNK_ROWS, MERCATOR, OFF_MAP, Part, Roles};
-use crate::store::{Decoded, Piece};
 use crate::{Column, Summary};
 
 /// A row group of wide rows ends early, at about this size in memory.
@@ -56,13 +54,11 @@ pub async fn write(
     rows: SendableRecordBatchStream,
     roles: &Roles,
     stage: &Stage,
-    table: &str,
-    digests: bool,
+    contents: Contents,
     tell: impl Fn(u64),
 ) -> Result<(Vec<Part>, Digest)> {
-    let encoder = Arc::new(Encoder::new(&rows.schema(), roles.clone(), digests)?);
-    let mut digest = encoder
-        .digest(&encoder.with_places(&RecordBatch::new_empty(rows.schema()))?, &UInt64Array::from_value(0, 0))?;
+    let encoder = Arc::new(Encoder::new(&rows.schema(), roles.clone(), contents)?);
+    let mut digest = encoder.digest(&RecordBatch::new_empty(Arc::clone(&encoder.schema)))?;
     let start = |batches: Result<Vec<RecordBatch>>| {
         let encoder = Arc::clone(&encoder);
         cpu::spawn(move || encoder.encode(&batches?))
@@ -71,7 +67,7 @@ pub async fn write(
         in_chunks(rows).map(start).buffered((cpu::threads() + 1).min(MAX_CHUNKS_AT_ONCE)).boxed().peekable();
     let (mut parts, mut written) = (Vec::new(), 0);
     while parts.is_empty() || std::pin::Pin::new(&mut chunks).peek().await.is_some() {
-        let mut part = Part { name: stage.file_name(table, parts.len()), rows: 0, chunks: Vec::new() };
+        let mut part = Part { name: stage.file_name(contents, parts.len()), rows: 0, chunks: Vec::new() };
         let (mut file, _) = open(File::create(stage.folder.join(&part.name))?, &encoder.schema, roles)?;
         while part.chunks.len() < (FILE_COLUMN_CHUNKS / encoder.schema.fields().len()).max(32)
             && let Some(chunk) = chunks.try_next().await?
@@ -140,14 +136,14 @@ struct Encoder {
     schema: SchemaRef,
     roles: Roles,
     factory: ArrowRowGroupWriterFactory,
-    digests: bool,
+    contents: Contents,
 }
 
 /// How many columns an index adds to its input's.
 const ADDED: usize = 4;
 
 impl Encoder {
-    fn new(sorted: &Schema, roles: Roles, digests: bool) -> Result<Self> {
+    fn new(sorted: &Schema, roles: Roles, contents: Contents) -> Result<Self> {
         let added: [_; ADDED] = [
             (MERCATOR[0], DataType::UInt32),
             (MERCATOR[1], DataType::UInt32),
@@ -156,13 +152,13 @@ impl Encoder {
         ];
         let added = added.map(|(name, data_type)| Arc::new(Field::new(name, data_type, false)));
         let schema = Arc::new(Schema::new([&sorted.fields()[..sorted.fields().len() - 1], &added].concat()));
-        Ok(Self { factory: open(std::io::sink(), &schema, &roles)?.1, schema, roles, digests })
+        Ok(Self { factory: open(std::io::sink(), &schema, &roles)?.1, schema, roles, contents })
     }
 
     fn encode(&self, batches: &[RecordBatch]) -> Result<Encoded> {
         let (mut writers, mut digests) = (self.factory.create_column_writers(0)?, Vec::new());
         let keys = batches.iter().map(|batch| batch[KEY].as_primitive::<UInt64Type>()).collect_vec();
-        for (batch, keys) in batches.iter().zip(&keys) {
+        for batch in batches {
             let (batch, mut next) = (self.with_places(batch)?, writers.iter_mut());
             for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
                 compute_leaves(field, column)?
@@ -170,7 +166,9 @@ impl Encoder {
                     .zip(&mut next)
                     .try_for_each(|(leaf, writer)| writer.write(leaf))?;
             }
-            digests.extend(self.digests.then(|| self.digest(&batch, keys)).transpose()?);
+            if self.contents == Contents::Points {
+                digests.push(self.digest(&batch)?);
+            }
         }
         let last = keys[keys.len() - 1];
         Ok(Encoded {
@@ -200,21 +198,14 @@ impl Encoder {
         )?)
     }
 
-    fn digest(&self, batch: &RecordBatch, keys: &UInt64Array) -> Result<Digest> {
-        let mut rows = Rows::new(Mask::from_bits(&BooleanBuffer::new_set(batch.num_rows())));
-        rows.set(&Piece::Keys, Decoded::of_keys(keys.clone()))?;
-        for piece in [Piece::Cells, Piece::Longitudes, Piece::Latitudes, Piece::Weights] {
-            if let [name] = piece.columns(&self.roles)[..] {
-                rows.set(&piece, piece.decode(&[Arc::clone(&batch[name])])?)?;
-            }
-        }
-        rows.extra = batch.column_by_name(YEAR).cloned();
+    fn digest(&self, batch: &RecordBatch) -> Result<Digest> {
+        let (rows, all) = (Unwritten::new(batch, &self.roles)?, every_row(batch.num_rows()));
         let own = self.schema.fields().iter().zip(batch.columns()).take(batch.num_columns() - ADDED);
         let columns = own.map(|(field, values)| Column::of(field.name(), values)).try_collect()?;
         Ok(Digest {
             columns,
-            summary: Summary::of(&rows),
-            overviews: Overviews::of(&rows, batch[OFF_MAP].as_boolean().values()),
+            summary: Summary::of(&rows, &all, batch.column_by_name(YEAR))?,
+            overviews: Overviews::of(&rows, &all)?,
         })
     }
 }

@@ -18,9 +18,15 @@ const TAXON_COLUMNS: &str = "taxonkey acceptedtaxonkey domainkey superkingdomkey
     superphylumkey phylumkey subphylumkey superclasskey classkey subclasskey superorderkey orderkey suborderkey \
     superfamilykey familykey subfamilykey tribekey subtribekey genuskey subgenuskey specieskey";
 
-/// Which rows of an index count. By default, all do.
-#[derive(Clone, Debug, Default)]
-pub struct Filter(Option<Predicate>);
+/// Up to this many values and ranges take microseconds to plan, and to test on a chunk.
+const FEW_PARAMETERS: usize = 32;
+
+/// Which rows of an index count.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub(super) predicate: Predicate,
+    pub(super) is_simple: bool,
+}
 
 impl Filter {
     /// Reads pairs of a name and a value. Different names are joined by AND, and repeats of one by OR.
@@ -42,15 +48,17 @@ impl Filter {
         }
         let each = by_name.into_values().filter_map(|conditions| conditions.into_iter().tree_reduce(Expr::or));
         let predicate = each.tree_reduce(Expr::and).map(|all| Predicate::new(&all, &index.schema, sql.session()));
-        Ok(Self(predicate.transpose()?))
+        let predicate = predicate.unwrap_or(Ok(Predicate::All(Vec::new())))?;
+        Ok(Self { predicate, is_simple: Self::is_simple(parameters) })
     }
 
-    pub(super) fn keeps_all(&self) -> bool {
-        self.0.is_none()
+    /// Whether the filter that these would make is sure to be quick. SQL may take any time.
+    pub fn is_simple(parameters: &[(String, String)]) -> bool {
+        parameters.len() <= FEW_PARAMETERS && !parameters.iter().any(|(name, _)| name.eq_ignore_ascii_case("where"))
     }
 
-    pub(super) fn into_predicate(self) -> Predicate {
-        self.0.unwrap_or(Predicate::All(Vec::new()))
+    pub(crate) fn keeps_all(&self) -> bool {
+        matches!(&self.predicate, Predicate::All(parts) if parts.is_empty())
     }
 }
 
@@ -71,25 +79,13 @@ fn matching(index: &Index, name: &str, value: &str) -> Result<Expr> {
             text::suggestion(name, index.columns().iter().map(|column| &column.name))
         );
     };
-    let (data_type, kind) = (column.data_type(), Kind::from(column.data_type()));
-    let bound = |text: &str| match text.trim() {
-        "" => Some(None),
-        text if kind == Kind::Integer => {
-            literal(data_type, text).or_else(|| literal(&DataType::Float64, text)).map(Some)
-        }
-        text => literal(data_type, text).map(Some),
-    };
+    let data_type = column.data_type();
     let condition = match value.split_once(',') {
-        Some((from, to)) if data_type.is_numeric() => bound(from).zip(bound(to)).and_then(|(from, to)| {
-            let sides = [from.map(|from| ident(name).gt_eq(from)), to.map(|to| ident(name).lt_eq(to))];
-            // NaN sorts above every number, and is in no range.
-            let finite = data_type.is_floating().then(|| !isnan(ident(name)));
-            sides.into_iter().flatten().reduce(Expr::and).map(|range| finite.into_iter().fold(range, Expr::and))
-        }),
+        Some((from, to)) if data_type.is_numeric() => in_range(name, data_type, from.trim(), to.trim()),
         _ => equal(name, data_type, value),
     };
     condition.ok_or_else(|| {
-        let wanted = match kind {
+        let wanted = match Kind::from(data_type) {
             Kind::Integer => "a whole number or a range such as 1,5".into(),
             Kind::Float => "a number or a range such as 1,5".into(),
             Kind::Boolean => "true or false".into(),
@@ -97,6 +93,19 @@ fn matching(index: &Index, name: &str, value: &str) -> Result<Expr> {
         };
         Error::Request(format!("{name} takes {wanted}, not \"{value}\""))
     })
+}
+
+/// One end may be empty.
+fn in_range(name: &str, data_type: &DataType, from: &str, to: &str) -> Option<Expr> {
+    // A range of whole numbers may end between two of them.
+    let end = |text| literal(data_type, text).or_else(|| literal(&DataType::Float64, text));
+    let range = match (from, to) {
+        ("", to) => ident(name).lt_eq(end(to)?),
+        (from, "") => ident(name).gt_eq(end(from)?),
+        (from, to) => ident(name).gt_eq(end(from)?).and(ident(name).lt_eq(end(to)?)),
+    };
+    // NaN sorts above every number, and is in no range.
+    Some(if data_type.is_floating() { range.and(!isnan(ident(name))) } else { range })
 }
 
 fn equal(name: &str, data_type: &DataType, value: &str) -> Option<Expr> {
@@ -109,7 +118,8 @@ fn equal(name: &str, data_type: &DataType, value: &str) -> Option<Expr> {
     }
 }
 
-/// A value in the column's own type, so that no column is cast. A whole number that does not fit that is wider.
+/// A value in the column's own type, so that no column is cast. It is a float where that type would overflow, or
+/// round it to another value.
 fn literal(data_type: &DataType, text: &str) -> Option<Expr> {
     let text = if data_type.is_numeric() { text.trim() } else { text };
     if data_type.is_numeric() && !text.parse().is_ok_and(f64::is_finite) {
@@ -117,6 +127,7 @@ fn literal(data_type: &DataType, text: &str) -> Option<Expr> {
     }
     match ScalarValue::try_from_string(text.into(), data_type) {
         _ if data_type.is_integer() && text.parse::<i128>().is_err() => None,
+        _ if data_type.is_decimal() => text.parse::<f64>().ok().map(lit),
         Err(_) if data_type.is_integer() => text.parse::<f64>().ok().map(lit),
         value => value.ok().map(lit),
     }

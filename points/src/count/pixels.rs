@@ -1,13 +1,15 @@
 //! Totals by pixel.
 
+use std::ops::RangeInclusive;
+
 use futures::TryStreamExt;
 use quadrat_engine::{Result, refuse};
 
 use super::scan::Scan;
-use super::{Filter, Rows, Totals};
-use crate::geometry::{Area, curve};
+use super::{Filter, Totals};
+use crate::geometry::{Area, Bins, curve};
+use crate::rows::Rows;
 use crate::store::Piece;
-use crate::store::manifest::Bins;
 use crate::{Grid, Index, Tile};
 
 /// A pixel that is not empty.
@@ -30,6 +32,11 @@ impl Pixels {
     /// Each of them once.
     pub fn iter(&self) -> impl Iterator<Item = Pixel> {
         self.0.iter().flatten().copied()
+    }
+
+    /// All of them, in parts of any length.
+    pub fn into_parts(self) -> Vec<Vec<Pixel>> {
+        self.0
     }
 
     /// How many there are.
@@ -61,55 +68,83 @@ impl Index {
         if !size_px.is_power_of_two() || tile.grid.size(tile.zoom + size_px.ilog2().min(32))[0] > 1 << 32 {
             refuse!("A tile at zoom {} cannot be {size_px} pixels wide", tile.zoom);
         }
-        let (grid, level) = (tile.grid, tile.zoom + size_px.ilog2());
-        let corner = tile.position.map(|at| u64::from(at) * u64::from(size_px));
-        let first = corner.map(|edge| edge.saturating_sub(margin_px.into()));
-        let end =
-            [0, 1].map(|axis| (corner[axis] + u64::from(size_px) + u64::from(margin_px)).min(grid.size(level)[axis]));
-        let table = if filter.keeps_all() { self.overview(Bins::Pixels(grid, level)) } else { &self.rows }.clone();
-        let pixel = move |(key, total): (u64, u64)| {
-            let position = curve::position(key);
-            let is_wanted = (0..2).all(|axis| (first[axis]..end[axis]).contains(&position[axis].into()));
-            let [x, y] = [0, 1].map(|axis| position[axis].wrapping_sub(corner[axis] as u32) as i32);
-            (is_wanted && total > 0).then_some(Pixel { x, y, total })
-        };
-        if grid == Grid::Geographic {
-            let runs = Area::between(grid, level, first.map(|edge| edge as f64), end.map(|edge| edge as f64)).runs();
-            let pieces = vec![Piece::Longitudes, Piece::Latitudes];
-            let scan = Scan { table, runs, predicate: filter.into_predicate(), pieces };
-            let totals = Totals::gather(scan.map(move |rows| add_up(rows, grid, level)), usize::MAX).await?;
-            return Ok(Pixels(vec![totals.iter().flat_map(Totals::entries).copied().filter_map(pixel).collect()]));
+        let window = Window::new(tile, size_px, margin_px);
+        let bins = Bins::Pixels(window.grid, window.level);
+        let scan = Scan::new(self.table_for(bins, &filter), window.runs(), filter, Piece::for_bins(bins));
+        match window.grid {
+            Grid::Mercator => mercator_pixels(scan, window, bins).await,
+            Grid::Geographic => geographic_pixels(scan, window, bins).await,
         }
-        let step = 1 << (32 - level);
-        let runs = curve::cover(&[[first.map(|edge| (edge * step) as u32), end.map(|edge| (edge * step - 1) as u32)]]);
-        let scan = Scan { table, runs, predicate: filter.into_predicate().on_the_map(), pieces: Vec::new() };
-        let mut parts = scan.map(move |rows| {
-            let squares = rows.squares(level);
-            let mut pixels = Vec::with_capacity(squares.len());
-            pixels.extend(squares.iter().filter_map(|square| pixel((square.bin, square.total))));
-            pixels
-        });
-        let mut pixels = Pixels::default();
-        while let Some(parts) = parts.try_next().await? {
-            parts.into_iter().for_each(|part| pixels.append(part));
-        }
-        Ok(pixels)
     }
 }
 
-/// Totals by the Morton code of the pixel, in a grid that has been halved `level` times.
-pub fn add_up(rows: &Rows, grid: Grid, level: u32) -> Totals {
-    if grid == Grid::Mercator {
-        return rows.squares(level).iter().map(|square| (square.bin, square.total)).collect();
+/// Each pixel is one run of the curve, so the chunks' pixels follow one another.
+async fn mercator_pixels(scan: Scan, window: Window, bins: Bins) -> Result<Pixels> {
+    let mut parts = scan.map(move |chunk, mut selected| {
+        // Rows beyond the map are sorted onto its top and bottom edges.
+        let [[_, top], [_, bottom]] = curve::square_around(chunk.bounds);
+        if top == 0 || bottom == u32::MAX {
+            selected.subtract(&chunk.off_map()?);
+        }
+        let (binning, weights) = (chunk.binning(bins, &selected)?, chunk.weights()?);
+        Ok(window.pixels(binning.totals(&selected, &weights).map(|pixel| (pixel.bin, pixel.total))))
+    });
+    let mut pixels = Pixels::default();
+    while let Some(part) = parts.try_next().await? {
+        pixels.append(part);
     }
-    let ([columns, lines], scale) = (grid.size(level), (1u64 << level) as f64);
-    let along = |degrees: f64, count: u64| ((degrees * scale / 180.0) as u32).min((count - 1) as u32);
-    let pixel_of = |&row: &u32| {
-        let [longitude, latitude] = rows.coordinates(row);
-        u64::from(along(longitude + 180.0, columns)) << 32 | u64::from(along(90.0 - latitude, lines))
-    };
-    let positions = rows.selected.positions();
-    let stretches = rows.stretches(&positions, positions.iter().map(pixel_of).collect());
-    let key = |pixel: u64| curve::key([(pixel >> 32) as u32, pixel as u32]);
-    Totals::from_iter(stretches.iter().map(|stretch| (key(stretch.bin), stretch.total))).merge()
+    Ok(pixels)
+}
+
+/// A pixel's rows may be anywhere along the curve.
+async fn geographic_pixels(scan: Scan, window: Window, bins: Bins) -> Result<Pixels> {
+    let parts = scan
+        .map(move |chunk, selected| Ok(chunk.binning(bins, &selected)?.totals(&selected, &chunk.weights()?).collect()));
+    let totals = Totals::gather(parts, usize::MAX).await?.unwrap_or_default();
+    Ok(Pixels(vec![window.pixels(totals.entries().iter().copied())]))
+}
+
+/// A tile and its margin, in the pixels of the whole world.
+#[derive(Clone, Copy)]
+struct Window {
+    grid: Grid,
+    level: u32,
+    /// The tile's top left.
+    corner: [u64; 2],
+    first: [u64; 2],
+    end: [u64; 2],
+}
+
+impl Window {
+    fn new(tile: Tile, size_px: u32, margin_px: u32) -> Self {
+        let (grid, level) = (tile.grid, tile.zoom + size_px.ilog2());
+        let (size, margin) = (u64::from(size_px), u64::from(margin_px));
+        let corner = tile.position.map(|at| u64::from(at) * size);
+        let first = corner.map(|edge| edge.saturating_sub(margin));
+        let end = [0, 1].map(|axis| (corner[axis] + size + margin).min(grid.size(level)[axis]));
+        Self { grid, level, corner, first, end }
+    }
+
+    /// Runs of the curve that hold its rows.
+    fn runs(self) -> Vec<RangeInclusive<u64>> {
+        if self.grid == Grid::Geographic {
+            let [north_west, south_east] = [self.first, self.end].map(|corner| corner.map(|edge| edge as f64));
+            return Area::between(self.grid, self.level, north_west, south_east).runs();
+        }
+        let step = 1 << (32 - self.level);
+        curve::cover(&[[self.first.map(|edge| (edge * step) as u32), self.end.map(|edge| (edge * step - 1) as u32)]])
+    }
+
+    /// Those that are in it, of some totals by Morton code.
+    fn pixels(self, totals: impl ExactSizeIterator<Item = (u64, u64)>) -> Vec<Pixel> {
+        let mut pixels = Vec::with_capacity(totals.len());
+        for (key, total) in totals {
+            let position = curve::position(key).map(u64::from);
+            if (0..2).all(|axis| (self.first[axis]..self.end[axis]).contains(&position[axis])) {
+                let [x, y] = [0, 1].map(|axis| position[axis].wrapping_sub(self.corner[axis]) as i32);
+                pixels.push(Pixel { x, y, total });
+            }
+        }
+        pixels
+    }
 }

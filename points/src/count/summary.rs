@@ -1,18 +1,21 @@
 //! How many points there are, where and when.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int32Type};
 use futures::TryStreamExt;
 use itertools::Itertools;
 use quadrat_engine::Result;
+use quadrat_raster::kernel::Mask;
 use serde::{Deserialize, Serialize};
 
+use super::Filter;
 use super::scan::Scan;
-use super::{Filter, Rows};
 use crate::Index;
+use crate::rows::{Basic, Rows};
 use crate::store::Piece;
 
 pub const YEAR: &str = "year";
@@ -31,28 +34,27 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// Of rows with coordinates, and years as their extra column.
-    pub(crate) fn of(rows: &Rows) -> Self {
+    pub(crate) fn of(rows: &impl Rows, selected: &Mask, years: Option<&ArrayRef>) -> Result<Self> {
         let (mut bounds, mut occurs) = ([f64::MAX, f64::MAX, f64::MIN, f64::MIN], [false; 721]);
-        let positions = rows.selected.positions();
+        let (positions, coordinates) = (selected.positions(), rows.coordinates()?);
         for &row in &positions {
-            let [longitude, latitude] = rows.coordinates(row);
+            let [longitude, latitude] = coordinates(row);
             bounds = widened(bounds, [longitude, latitude, longitude, latitude]);
             let whole = longitude as i16;
             let meridian = 2 * whole + i16::from(longitude > whole.into()) - i16::from(longitude < whole.into());
             occurs[(meridian + 360).clamp(0, 720) as usize] = true;
         }
-        let years = rows.extra.as_ref().and_then(|years| cast(years, &DataType::Int32).ok());
+        let years = years.and_then(|years| cast(years, &DataType::Int32).ok());
         let years = years.as_ref().map(AsArray::as_primitive::<Int32Type>).and_then(|years| {
             let known = positions.iter().map(|&row| row as usize).filter(|&row| years.is_valid(row));
             known.map(|row| [years.value(row); 2]).reduce(spanning)
         });
-        Self {
-            total: rows.running_totals(&positions)[positions.len()],
+        Ok(Self {
+            total: rows.weights()?.of(&positions).iter().sum(),
             bounds: (!positions.is_empty()).then_some(bounds),
             years,
             meridians: (-360..).zip(occurs).filter_map(|(meridian, occurs)| occurs.then_some(meridian)).collect(),
-        }
+        })
     }
 
     pub(crate) fn add(&mut self, other: Self) {
@@ -88,13 +90,16 @@ impl Index {
         if filter.keeps_all() {
             return Ok(self.summary.clone());
         }
-        let years = self.schema.field_with_name(YEAR).ok().map(|_| Piece::Coded(YEAR.into()));
-        let pieces = [Piece::Longitudes, Piece::Latitudes].into_iter().chain(years).collect();
-        let scan =
-            Scan { table: self.rows.clone(), runs: vec![0..=u64::MAX], predicate: filter.into_predicate(), pieces };
-        let (mut parts, mut all) = (scan.map(Summary::of), Summary::default());
-        while let Some(parts) = parts.try_next().await? {
-            parts.into_iter().for_each(|part| all.add(part));
+        let year = self.schema.field_with_name(YEAR).is_ok().then(|| Arc::<str>::from(YEAR));
+        let mut pieces = Piece::basics(&[Basic::Longitudes, Basic::Latitudes]);
+        pieces.extend(year.clone().map(Piece::Coded));
+        let mut parts = Scan::new(&self.rows, vec![0..=u64::MAX], filter, pieces).map(move |chunk, selected| {
+            let years = year.as_ref().map(|name| chunk.coded(name)?.expanded(chunk.keys()?.len())).transpose()?;
+            Summary::of(chunk, &selected, years.as_ref())
+        });
+        let mut all = Summary::default();
+        while let Some(part) = parts.try_next().await? {
+            all.add(part);
         }
         Ok(all)
     }

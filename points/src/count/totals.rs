@@ -4,6 +4,8 @@ use futures::{Stream, TryStreamExt};
 use quadrat_engine::Result;
 use quadrat_raster::cpu;
 
+use crate::rows::BinTotal;
+
 /// Fewer entries than this are not worth merging early.
 const SLACK: usize = 1 << 20;
 
@@ -15,9 +17,9 @@ pub struct Totals {
     merged: usize,
 }
 
-impl FromIterator<(u64, u64)> for Totals {
-    fn from_iter<I: IntoIterator<Item = (u64, u64)>>(entries: I) -> Self {
-        Self { entries: entries.into_iter().collect(), merged: 0 }
+impl FromIterator<BinTotal> for Totals {
+    fn from_iter<I: IntoIterator<Item = BinTotal>>(bins: I) -> Self {
+        Self { entries: bins.into_iter().map(|bin| (bin.bin, bin.total)).collect(), merged: 0 }
     }
 }
 
@@ -32,7 +34,7 @@ impl Totals {
         self.entries.len() > 2 * self.merged + SLACK
     }
 
-    /// Leaves each key once, in order, and none whose total is zero.
+    /// Leaves each key once, in order.
     pub fn merge(mut self) -> Self {
         // The stable sort makes use of runs that are in order already.
         self.entries.sort_by_key(|(key, _)| *key);
@@ -40,7 +42,6 @@ impl Totals {
             *total += if key == kept { *weight } else { 0 };
             key == kept
         });
-        self.entries.retain(|(_, total)| *total > 0);
         self.merged = self.entries.len();
         self
     }
@@ -50,15 +51,12 @@ impl Totals {
     }
 
     /// Merges the totals of a scan, and stops it once they have more than `limit` keys.
-    pub async fn gather(
-        mut parts: impl Stream<Item = Result<Vec<Self>>> + Unpin,
-        limit: usize,
-    ) -> Result<Option<Self>> {
+    pub async fn gather(mut parts: impl Stream<Item = Result<Self>> + Unpin, limit: usize) -> Result<Option<Self>> {
         /// Merging this few takes less time than waking a worker.
         const FEW: usize = 1 << 12;
         let mut all = Self::default();
-        while let Some(parts) = parts.try_next().await? {
-            if parts.into_iter().fold(false, |_, part| all.append(part)) {
+        while let Some(part) = parts.try_next().await? {
+            if all.append(part) {
                 all = cpu::spawn(|| all.merge()).await;
                 if all.merged > limit {
                     return Ok(None);

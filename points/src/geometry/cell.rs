@@ -70,9 +70,22 @@ impl Locator {
         (finest.wrapping_sub(u64::from(self.digits) << RESOLUTION_SHIFT) | below, finest & below)
     }
 
+    /// The addresses of some rows, given every row's finest cell and a way to its longitude and latitude.
+    pub fn addresses(&self, rows: &[u32], finest: &[u64], coordinates: impl Fn(u32) -> [f64; 2]) -> Vec<u64> {
+        let mut addresses: Vec<_> = rows.iter().map(|&row| finest[row as usize]).collect();
+        // Apart from the look-up, more of those reads are in flight at once.
+        addresses.iter_mut().for_each(|address| *address = self.guess(*address));
+        for (address, &row) in addresses.iter_mut().zip(rows) {
+            if direction_of(*address) == UNSURE {
+                *address = self.settle(finest[row as usize], || coordinates(row));
+            }
+        }
+        addresses
+    }
+
     /// The address of a point from its finest cell, by one look-up and no branch. It may be unsure.
     #[inline]
-    pub fn guess(&self, finest: u64) -> u64 {
+    fn guess(&self, finest: u64) -> u64 {
         let (ancestor, digits) = self.split(finest);
         let toward = self.lattice.table[(digits >> (DIGIT_BITS * self.digits.saturating_sub(TABLE_DIGITS))) as usize];
         // Only a cell whose own digits are all zero can be a pentagon, where the lattice has a gap.
@@ -81,13 +94,8 @@ impl Locator {
         ancestor | u64::from(toward | (UNSURE * u8::from(is_unsure))) << DIRECTION_SHIFT
     }
 
-    #[inline]
-    pub fn is_unsure(address: u64) -> bool {
-        address >> DIRECTION_SHIFT & 7 == u64::from(UNSURE)
-    }
-
     /// The address of any point, from all its digits or, if need be, its longitude and latitude.
-    pub fn settle(&self, finest: u64, coordinates: impl FnOnce() -> [f64; 2]) -> u64 {
+    fn settle(&self, finest: u64, coordinates: impl FnOnce() -> [f64; 2]) -> u64 {
         let (ancestor, digits) = self.split(finest);
         match self.lattice.direction(digits, self.digits) {
             0 => ancestor,
@@ -100,12 +108,17 @@ impl Locator {
     }
 
     /// The cell at an address.
-    pub fn cell(address: u64) -> Option<CellIndex> {
-        match address >> DIRECTION_SHIFT & 7 {
-            0 => CellIndex::try_from(address).ok(),
-            _ => DirectedEdgeIndex::try_from(address.wrapping_add(CELL_TO_EDGE)).ok().map(|edge| edge.destination()),
+    pub fn cell(address: u64) -> u64 {
+        if direction_of(address) == 0 {
+            return address;
         }
+        DirectedEdgeIndex::try_from(address.wrapping_add(CELL_TO_EDGE)).map_or(0, |edge| edge.destination().into())
     }
+}
+
+#[inline]
+fn direction_of(address: u64) -> u8 {
+    (address >> DIRECTION_SHIFT & 7) as u8
 }
 
 fn is_pentagon(cell: u64) -> bool {
@@ -150,9 +163,4 @@ impl Lattice {
         };
         STEPS.iter().position(holds).map_or(UNSURE, |digit| digit as u8)
     }
-}
-
-/// Works out the tables now, so that no request has to.
-pub fn prepare() {
-    LazyLock::force(&LATTICES);
 }

@@ -57,6 +57,12 @@ pub fn position(key: u64) -> [u32; 2] {
 /// A rectangle, as its first and last corner.
 pub type Rectangle = [[u32; 2]; 2];
 
+/// The smallest square of the curve that holds two codes, and so all between them.
+pub fn square_around([first, last]: [u64; 2]) -> Rectangle {
+    let within = u64::MAX.unbounded_shr((first ^ last).leading_zeros() & !1);
+    [first & !within, first | within].map(position)
+}
+
 /// Runs of the curve, in order, that hold the rectangles and little else. A tile is exactly one run.
 pub fn cover(rectangles: &[Rectangle]) -> Vec<RangeInclusive<u64>> {
     /// Squares stop being split at this share of the longest side.

@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use quadrat_engine::{Result, refuse};
 use serde::{Deserialize, Serialize};
 
-use super::curve;
+use super::curve::{self, Rectangle};
 
 /// The deepest zoom, at which a pixel of the largest tile is one step of the 32-bit coordinates.
 pub const MAX_ZOOM: u32 = 22;
 
 /// A way to cut the world into tiles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grid {
     /// EPSG:3857, with one tile at zoom 0.
@@ -24,6 +24,14 @@ impl Grid {
     /// The columns and rows of a grid that has been halved `level` times.
     pub fn size(self, level: u32) -> [u64; 2] {
         [1 << (level + u32::from(self == Self::Geographic)), 1 << level]
+    }
+
+    /// The column and row of a longitude and latitude in such a geographic grid.
+    #[inline]
+    pub(crate) fn geographic_pixel(level: u32, [longitude, latitude]: [f64; 2]) -> [u32; 2] {
+        let ([columns, rows], scale) = (Self::Geographic.size(level), (1u64 << level) as f64);
+        let along = |degrees: f64, count: u64| ((degrees * scale / 180.0) as u32).min((count - 1) as u32);
+        [along(longitude + 180.0, columns), along(90.0 - latitude, rows)]
     }
 
     /// The longitude and latitude at a column and row of such a grid.
@@ -72,6 +80,11 @@ impl Tile {
         self.position
     }
 
+    /// The longitude and latitude at some shares of its width and height, from its top left.
+    pub fn degrees_at(self, shares: [f64; 2]) -> [f64; 2] {
+        self.grid.degrees(self.zoom, [0, 1].map(|axis| f64::from(self.position[axis]) + shares[axis]))
+    }
+
     pub(crate) fn area(self) -> Area {
         let first = self.position.map(f64::from);
         Area::between(self.grid, self.zoom, first, first.map(|edge| edge + 1.0))
@@ -107,19 +120,21 @@ impl Area {
         }
     }
 
-    pub fn holds(self, [longitude, latitude]: [f64; 2]) -> bool {
-        (self.west < longitude) & (longitude < self.east) & (self.south < latitude) & (latitude < self.north)
+    /// Its north-west and south-east corners on the Mercator map.
+    pub fn corners(self) -> Rectangle {
+        let corners = [(self.west, self.north), (self.east, self.south)];
+        corners.map(|(longitude, latitude)| curve::project(longitude, latitude.clamp(-90.0, 90.0)))
     }
 
     /// Runs of the curve that hold every point in it.
     pub fn runs(self) -> Vec<RangeInclusive<u64>> {
-        let rectangle = |turn: f64| {
-            let (west, east) = (self.west + turn, self.east + turn);
+        let turned = [-360.0, 0.0, 360.0].map(|turn| Self { west: self.west + turn, east: self.east + turn, ..self });
+        let rectangle = |area: Self| {
+            let [first, last] = area.corners();
             // One step more on each side absorbs any rounding.
-            let first = curve::project(west, self.north.min(90.0)).map(|edge| edge.saturating_sub(1));
-            let last = curve::project(east, self.south.max(-90.0)).map(|edge| edge.saturating_add(1));
-            (west <= 180.0 && east >= -180.0).then_some([first, last])
+            [first.map(|edge| edge.saturating_sub(1)), last.map(|edge| edge.saturating_add(1))]
         };
-        curve::cover(&Vec::from_iter([-360.0, 0.0, 360.0].into_iter().filter_map(rectangle)))
+        let on_the_map = turned.into_iter().filter(|area| area.west <= 180.0 && area.east >= -180.0);
+        curve::cover(&Vec::from_iter(on_the_map.map(rectangle)))
     }
 }

@@ -4,22 +4,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use object_store::ObjectMeta;
 use quadrat_engine::{Error, Result, refuse};
 use quadrat_raster::store::{Location, without_secrets};
 use quadrat_raster::{ReadError, cpu};
-use rayon::prelude::*;
 use serde::Deserialize;
 
-use super::manifest::{self, Bins, CELL, FORMAT, Manifest, OFF_MAP, Part, Roles};
-use super::{Cache, Chunk, Column, File, Object, Piece, unreadable};
-use crate::Summary;
+use super::manifest::{self, CELL, FORMAT, Manifest, OFF_MAP};
+use super::object::version_of;
+use super::{Cache, Column, File, Piece, Table, unreadable};
+use crate::geometry::Bins;
+use crate::rows::Basic;
+use crate::{Filter, Summary};
 
-/// What a row's position, cell and weight take in memory.
-const PLACE_BYTES: u64 = 36;
-/// Loading ahead starts on no further column after this long.
+/// About what a row's basic columns and coarse bins take in memory.
+const BASIC_ROW_BYTES: u64 = 42;
+/// Loading ahead starts on no further column to filter by after this long.
 const LOAD_TIME: Duration = Duration::from_secs(10);
 
 /// Points sorted by [`build`](crate::build), in a folder or a store.
@@ -35,14 +36,6 @@ pub struct Index {
     pub(crate) summary: Summary,
     pub(crate) rows: Arc<Table>,
     overviews: Vec<(Bins, Arc<Table>)>,
-}
-
-/// Rows in the order of the curve.
-#[derive(Debug)]
-pub struct Table {
-    pub files: Vec<File>,
-    /// For each row group: its first and last Morton code, its file, and its position there.
-    chunks: Vec<([u64; 2], usize, usize)>,
 }
 
 impl Index {
@@ -128,27 +121,27 @@ impl Index {
     ///
     /// # Errors
     /// If a file cannot be read.
-    pub async fn load(self: &Arc<Self>) -> Result<()> {
-        if self.is_remote() || self.row_count * PLACE_BYTES > self.cache.room() {
+    pub async fn load(&self) -> Result<()> {
+        if self.is_remote() || self.row_count * BASIC_ROW_BYTES > self.cache.room() {
             return Ok(());
         }
-        let (index, start) = (Arc::clone(self), Instant::now());
-        let load = move || {
-            crate::geometry::cell::prepare();
-            let places = [Piece::Keys, Piece::Weights, Piece::Cells, Piece::Longitudes, Piece::Latitudes];
-            for table in index.overviews.iter().map(|(_, table)| table).chain([&index.rows]) {
-                places.iter().chain(&[Piece::Coded(OFF_MAP.into())]).try_for_each(|piece| table.load(piece))?;
+        for table in self.overviews.iter().map(|(_, table)| table).chain([&self.rows]) {
+            let serves = |bins: &Bins| Arc::ptr_eq(table, &self.rows) || Arc::ptr_eq(table, self.overview(*bins));
+            let mut pieces = Piece::basics(&Basic::ALL);
+            pieces.extend(Bins::usual().filter(serves).map(Piece::Binning));
+            table.load(pieces).await?;
+        }
+        let start = Instant::now();
+        for (name, stored_row_bytes) in self.filter_columns()? {
+            let bytes = (self.row_count as f64 * (2.0 + 2.0 * stored_row_bytes)) as u64;
+            if bytes > self.cache.room() || start.elapsed() > LOAD_TIME {
+                break;
             }
-            for (name, stored_share) in index.filter_columns()? {
-                let bytes = (index.row_count as f64 * (2.0 + 2.0 * stored_share)) as u64;
-                if bytes > index.cache.room() || start.elapsed() > LOAD_TIME {
-                    break;
-                }
-                index.rows.load(&Piece::Coded(name.into()))?;
-            }
-            Ok(())
-        };
-        cpu::spawn(load).await
+            self.rows.load(vec![Piece::Coded(name.into())]).await?;
+        }
+        // Nothing depends on it, and it fails where a column is named like a setting.
+        let _ = self.warm_up().await;
+        Ok(())
     }
 
     /// The columns that repeat their values, as those that people filter by do, with their stored bytes a row.
@@ -163,47 +156,12 @@ impl Index {
         Ok(sizes.filter(|(_, size)| *size <= MAX_BYTES_A_ROW).sorted_by(|a, b| a.1.total_cmp(&b.1)).collect())
     }
 
-    /// The smallest table whose unfiltered totals in these bins are the index's.
-    pub(crate) fn overview(&self, bins: Bins) -> &Arc<Table> {
+    /// The smallest table that gives the index's totals in these bins.
+    pub(crate) fn table_for(&self, bins: Bins, filter: &Filter) -> &Arc<Table> {
+        if filter.keeps_all() { self.overview(bins) } else { &self.rows }
+    }
+
+    fn overview(&self, bins: Bins) -> &Arc<Table> {
         self.overviews.iter().find(|(own, _)| own.make_up(bins)).map_or(&self.rows, |(_, table)| table)
     }
-}
-
-impl Table {
-    async fn open(folder: &Location, parts: &[Part], roles: &Roles, cache: &Cache) -> Result<Arc<Self>> {
-        let open = |location: Location| async move {
-            let version = version_of(&location).await.map_err(|cause| unreadable(&location, cause))?;
-            Result::<_>::Ok(File::new(Object::open(location, version).await?, roles.clone(), cache.clone()))
-        };
-        let opening = parts.iter().map(|part| open(folder.join(&part.name))).collect_vec();
-        let files = futures::stream::iter(opening).buffered(32).try_collect().await?;
-        let chunks = parts
-            .iter()
-            .enumerate()
-            .flat_map(|(file, part)| part.chunks.iter().enumerate().map(move |(group, keys)| (*keys, file, group)));
-        Ok(Arc::new(Self { files, chunks: chunks.collect() }))
-    }
-
-    /// The numbers of the chunks that may have rows between two Morton codes.
-    pub fn chunks_between(&self, from: u64, to: u64) -> std::ops::Range<usize> {
-        self.chunks.partition_point(|([_, last], ..)| *last < from)
-            ..self.chunks.partition_point(|([first, _], ..)| *first <= to)
-    }
-
-    pub fn chunk(&self, number: usize) -> Chunk<'_> {
-        let (_, file, group) = self.chunks[number];
-        Chunk::new(&self.files[file], group)
-    }
-
-    fn load(&self, piece: &Piece) -> Result<()> {
-        let chunks = (0..self.chunks.len()).into_par_iter().map(|number| self.chunk(number));
-        chunks
-            .filter(|chunk| *piece != Piece::Weights || chunk.is_weighted())
-            .try_for_each(|chunk| chunk.piece(piece).map(drop))
-    }
-}
-
-async fn version_of(file: &Location) -> Result<ObjectMeta, ReadError> {
-    let (store, path) = file.object();
-    store.head(path).await.map_err(|error| file.explain(&error))
 }

@@ -6,7 +6,8 @@ use datafusion::arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
-use crate::{Grid, Summary};
+use crate::Summary;
+use crate::geometry::Bins;
 
 /// Readers of parquet folders skip names that start with an underscore.
 pub const NAME: &str = "_index.json";
@@ -60,25 +61,6 @@ pub struct Overview {
     pub parts: Vec<Part>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Bins {
-    /// The pixels of a grid that has been halved this many times.
-    Pixels(Grid, u32),
-    /// The H3 cells of a resolution.
-    Cells(u8),
-}
-
-impl Bins {
-    /// Whether each of `other` is a union of these.
-    pub fn make_up(self, other: Self) -> bool {
-        match (self, other) {
-            (Self::Pixels(grid, level), Self::Pixels(wanted, coarser)) => grid == wanted && coarser <= level,
-            _ => self == other,
-        }
-    }
-}
-
 /// What a filter control needs to know of a column.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Column {
@@ -99,7 +81,7 @@ pub struct Column {
 }
 
 /// The types of column that filters tell apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// Whole numbers.

@@ -5,9 +5,11 @@ mod chunk;
 mod index;
 pub mod manifest;
 mod object;
+mod table;
 
-pub use self::cache::{Cache, Decoded, Piece};
+pub use self::cache::{Cache, Piece};
 pub use self::chunk::{Chunk, File};
-pub use self::index::{Index, Table};
+pub use self::index::Index;
 pub use self::manifest::{Column, Kind};
 pub use self::object::{Object, Reader, unreadable};
+pub use self::table::Table;

@@ -11,8 +11,9 @@ use bytes::Bytes;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use moka::policy::EvictionPolicy;
-use object_store::ObjectMeta;
+use object_store::{ObjectMeta, ObjectStoreExt};
 use quadrat_engine::{Error, Result};
+use quadrat_raster::ReadError;
 use quadrat_raster::store::Location;
 use tokio::runtime::Handle;
 
@@ -23,6 +24,11 @@ const BLOCKS: u64 = 48;
 
 pub fn unreadable(file: impl Display, cause: impl Display) -> Error {
     Error::Other(format!("cannot read {file}: {cause}"))
+}
+
+pub async fn version_of(file: &Location) -> Result<ObjectMeta, ReadError> {
+    let (store, path) = file.object();
+    store.head(path).await.map_err(|error| file.explain(&error))
 }
 
 #[derive(Debug)]

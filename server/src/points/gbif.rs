@@ -5,16 +5,16 @@ use std::sync::Arc;
 use axum::extract::Path;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
-use quadrat_engine::{Error, Result, refuse};
+use quadrat_engine::{Result, refuse};
 use quadrat_points::{Grid, Index, Pixels, Tile};
 use serde_json::json;
 
 use super::bins::{GRID_PX, Lattice};
 use super::reply::{JSON, MVT, PNG, Reply, compute};
-use super::request::{self, Parameters};
 use super::style::Style;
 use super::{Maps, Shared, mvt};
 use crate::error::HttpError;
+use crate::request::{self, Parameters};
 
 const MAX_ZOOM: u32 = 16;
 
@@ -129,7 +129,7 @@ fn lattice(parameters: &mut Parameters) -> Result<Option<Lattice>> {
 }
 
 /// The known filters, under our names. Any other parameter is ignored, as GBIF ignores it.
-fn filters(index: &Index, parameters: Parameters) -> Result<Vec<(String, String)>, Error> {
+fn filters(index: &Index, parameters: Parameters) -> Result<Vec<(String, String)>> {
     let mut filters = Vec::new();
     for (given, value) in parameters.0 {
         let Some((theirs, ours)) = FILTERS.iter().find(|(theirs, _)| theirs.eq_ignore_ascii_case(&given)) else {

@@ -5,7 +5,6 @@ mod gbif;
 mod mvt;
 mod raw;
 mod reply;
-mod request;
 mod source;
 mod sql;
 mod style;
@@ -89,9 +88,8 @@ type Shared = State<Arc<Maps>>;
 
 impl Maps {
     async fn filter(&self, index: &Arc<Index>, pairs: Vec<(String, String)>) -> Result<Filter> {
-        let is_little = pairs.len() < 32 && pairs.iter().all(|(name, _)| name != "where");
         let (index, sql) = (Arc::clone(index), Arc::clone(&self.sql));
-        reply::compute(is_little, move || Filter::new(&index, &pairs, &sql)).await
+        reply::compute(Filter::is_simple(&pairs), move || Filter::new(&index, &pairs, &sql)).await
     }
 
     fn index(&self, name: &str) -> Result<Arc<Index>, HttpError> {

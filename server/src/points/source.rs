@@ -23,6 +23,20 @@ impl Source {
         Arc::clone(&self.current.read().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// The new index is served at once, and is decoded into the room that the old one leaves.
+    async fn change_to(&self, index: Index) {
+        let index = Arc::new(index);
+        let mut old =
+            std::mem::replace(&mut *self.current.write().unwrap_or_else(PoisonError::into_inner), Arc::clone(&index));
+        while let Err(in_use) = Arc::try_unwrap(old) {
+            old = in_use;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        if let Err(error) = index.load().await {
+            tracing::warn!("{}: {error}", self.name);
+        }
+    }
+
     async fn watch(source: Weak<Self>, pause: Duration) {
         let mut is_failing = false;
         loop {
@@ -31,7 +45,7 @@ impl Source {
             let successor = source.index().successor().await;
             let was_failing = std::mem::replace(&mut is_failing, successor.is_err());
             match successor {
-                Ok(Some(index)) => *source.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(index),
+                Ok(Some(index)) => source.change_to(index).await,
                 Err(error) if !was_failing => tracing::warn!("{} stays as it was: {error}", source.name),
                 _ => {}
             }

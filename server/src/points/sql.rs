@@ -9,8 +9,8 @@ use quadrat_points::Format;
 
 use super::Shared;
 use super::reply::JSON;
-use super::request::Parameters;
 use crate::error::HttpError;
+use crate::request::Parameters;
 
 const FORMATS: [(&str, (Format, &str)); 3] = [
     ("json", (Format::Json, JSON)),
@@ -33,7 +33,7 @@ pub async fn select(maps: Shared, uri: Uri, body: Body) -> Result<Response, Http
     }
     let tables = maps.sources.iter().map(|source| (source.name.clone(), source.index())).collect();
     let query = maps.sql.clone().select(text, tables, format);
-    let result = maps.queries.run(async { Ok(query.await?) }).await?;
+    let result = maps.queries.run_detached(async { Ok(query.await?) }).await?;
     // A query may call now() or random().
     Ok(([(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "no-store")], result).into_response())
 }

@@ -3,10 +3,10 @@
 use quadrat_engine::Result;
 use quadrat_points::Pixels;
 
-pub type Colour = [u8; 4];
+use crate::png::{Colour, opaque};
 
 /// The line around a bin.
-pub const OUTLINE: Colour = [0x7b, 0x7b, 0x7b, 0xff];
+pub const OUTLINE: Colour = opaque(0x7B7B7B);
 
 /// The total at which the `poc` style is brightest.
 pub const USUAL_MAX: f64 = 30_000.0;
@@ -98,11 +98,12 @@ impl Style {
         match self {
             Self::Glow(max) => {
                 let level = |root: f64| (255.0 * (total as f64 / max).min(1.0).powf(root.recip())).round() as u8;
-                [255, level(10.0), level(10.0), level(7.0)]
+                let whiteness = level(10.0);
+                [255, whiteness, whiteness, level(7.0)]
             }
             Self::Points(ramp) | Self::Bins { ramp, .. } => {
                 let step = ramp.bounds.partition_point(|bound| *bound < total).min(ramp.colours.len() - 1);
-                (ramp.colours[step] << 8 | 0xff).to_be_bytes()
+                opaque(ramp.colours[step])
             }
         }
     }
@@ -134,17 +135,17 @@ impl Style {
 
 /// A square image, which starts clear.
 pub struct Canvas {
-    bytes: Vec<u8>,
+    pixels: Vec<Colour>,
     side_px: u32,
 }
 
 impl Canvas {
     pub fn new(side_px: u32) -> Self {
-        Self { bytes: vec![0; 4 * (side_px as usize).pow(2)], side_px }
+        Self { pixels: vec![[0; 4]; (side_px as usize).pow(2)], side_px }
     }
 
     pub fn to_png(&self) -> Result<Vec<u8>> {
-        crate::png::encode(&self.bytes, self.side_px)
+        crate::png::encode(&self.pixels, self.side_px)
     }
 
     /// Sets those of some pixels of a row that are on the canvas.
@@ -153,7 +154,7 @@ impl Canvas {
         let side = i64::from(self.side_px);
         if (0..side).contains(&row) && !columns.is_empty() {
             let [start, end] = [columns.start, columns.end].map(|column| (row * side + column.clamp(0, side)) as usize);
-            self.bytes.as_chunks_mut().0[start..end].fill(colour);
+            self.pixels[start..end].fill(colour);
         }
     }
 }

@@ -7,11 +7,11 @@ use quadrat_points::{MAX_LATITUDE, MAX_ZOOM};
 use serde_json::json;
 
 use super::reply::{JSON, Reply};
-use super::request::Parameters;
 use super::tiles::{Settings, Template};
 use super::{Shared, mvt};
 use crate::access::own_origin;
 use crate::error::HttpError;
+use crate::request::Parameters;
 
 pub async fn describe(
     maps: Shared,

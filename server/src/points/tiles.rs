@@ -3,16 +3,16 @@
 use axum::extract::Path;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
-use quadrat_engine::{Error, Result, text};
+use quadrat_engine::{Error, Result, refuse, text};
 use quadrat_points::{CellIndex, Grid, Membership, Resolution, Tile, outline};
 use rayon::prelude::*;
 
 use super::raw::RawTile;
 use super::reply::{JSON, MVT, PNG, Reply, compute};
-use super::request::{self, Parameters};
 use super::style::{Style, USUAL_MAX};
 use super::{Shared, mvt};
 use crate::error::HttpError;
+use crate::request::{self, Parameters};
 
 /// This many pixels or cells are encoded in a fraction of a millisecond.
 const FEW: usize = 1 << 12;
@@ -47,11 +47,10 @@ pub struct Settings {
 impl Settings {
     pub fn of(uri: &Uri) -> Result<Self> {
         let mut parameters = Parameters::of(uri);
-        let max = |text: String| {
-            let max = text.parse().ok().filter(|max: &f64| max.is_finite() && *max > 0.0);
-            max.ok_or_else(|| Error::Request(format!("max is a number above 0, not \"{text}\"")))
-        };
-        let max = parameters.take("max")?.map_or(Ok(USUAL_MAX), max)?;
+        let max = parameters.take_float("max")?.unwrap_or(USUAL_MAX);
+        if max <= 0.0 {
+            refuse!("max is a number above 0, not {max}");
+        }
         let style = match parameters.take("style")?.as_deref() {
             None | Some("poc") => Style::Glow(max),
             Some(name) => Style::named(name).ok_or_else(|| {
@@ -86,12 +85,15 @@ pub async fn pixels(
     let Settings { size_px, style, filters, .. } = Settings::of(&uri)?;
     let make = async {
         let pixels = index.pixels(tile, size_px, 0, maps.filter(&index, filters).await?).await?;
-        let is_little = pixels.len() < FEW && !matches!(format, PixelFormat::Png);
-        let count = |total| u32::try_from(total).unwrap_or(u32::MAX).to_le_bytes();
+        let is_little = match format {
+            PixelFormat::Counts => true,
+            PixelFormat::Rgba | PixelFormat::Mvt => pixels.len() < FEW,
+            PixelFormat::Png => false,
+        };
         let encode = move || {
             Ok(match format {
-                PixelFormat::Counts => Reply::Raw(RawTile::new(&pixels, size_px, count)),
-                PixelFormat::Rgba => Reply::Raw(RawTile::new(&pixels, size_px, style.palette())),
+                PixelFormat::Counts => Reply::Raw(RawTile::of_counts(pixels, size_px)),
+                PixelFormat::Rgba => Reply::Raw(RawTile::of_colours(pixels, size_px, style)),
                 PixelFormat::Png => Reply::new(PNG, style.paint(&pixels, size_px, size_px).to_png()?),
                 PixelFormat::Mvt => Reply::new(MVT, mvt::of_pixels(&pixels, size_px)),
             })

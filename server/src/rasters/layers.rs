@@ -1,11 +1,10 @@
 //! `GET /layers`, and each layer as TileJSON and as PNG tiles in Web Mercator.
 
-use std::f64::consts::PI;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Path, RawQuery, State};
-use axum::http::{HeaderMap, Uri, header};
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -13,29 +12,29 @@ use bytes::Bytes;
 use moka::future::Cache;
 use quadrat_engine::catalog::Description;
 use quadrat_engine::preview::{Bounds, Preview};
-use quadrat_engine::{Catalog, text};
+use quadrat_engine::{Catalog, Result, refuse, text};
+use quadrat_points::{Grid, MAX_ZOOM, Tile};
 use quadrat_raster::cpu;
 use serde_json::{Value, json};
 
 use super::legend::{self, Legend};
 use crate::error::HttpError;
-use crate::limits::Gate;
+use crate::limits::{Gate, MAX_WAITING_TILES};
+use crate::request::{self, Parameters};
 use crate::{Limits, png};
 
 const SIDE_PX: usize = 256;
-const MAX_ZOOM: u32 = 22;
 const EQUATOR_M: f64 = 40_075_016.7;
 const CACHE_BYTES: u64 = 64 << 20;
 /// A file that is replaced shows on the map after twice this at most: once here, and once in the browser.
 const FRESH_SECONDS: u64 = 300;
-const MAX_WAITING: usize = 1024;
 
 struct Layers {
     catalog: Arc<Catalog>,
     gate: Gate,
     /// Each is surveyed once, so that its colours stay the same from tile to tile.
     surveyed: Cache<String, Arc<Layer>>,
-    /// By their URL, each with its stride.
+    /// By their place, ramp and layer, each with its stride.
     tiles: Cache<String, (Bytes, usize)>,
 }
 
@@ -46,12 +45,12 @@ struct Layer {
 }
 
 pub fn routes(catalog: &Arc<Catalog>, limits: Limits) -> Router {
-    let weigher = |url: &String, (file, _): &(Bytes, _)| (url.len() + file.len()) as u32;
+    let weigher = |key: &String, (file, _): &(Bytes, _)| (key.len() + file.len()) as u32;
     let tiles = Cache::builder().max_capacity(CACHE_BYTES).weigher(weigher);
     let layers = Layers {
         catalog: Arc::clone(catalog),
         // More than the workers, since a remote tile mostly waits.
-        gate: Gate::new(2 * cpu::threads(), MAX_WAITING, limits.time),
+        gate: Gate::new(2 * cpu::threads(), MAX_WAITING_TILES, limits.time),
         surveyed: Cache::builder().build(),
         tiles: tiles.time_to_live(Duration::from_secs(FRESH_SECONDS)).build(),
     };
@@ -81,7 +80,7 @@ async fn tile_json(
 ) -> Result<Json<Value>, HttpError> {
     let name = file.strip_suffix(".json").ok_or_else(|| HttpError::not_found(format!("Try /layers/{file}.json")))?;
     let layer = layers.layer(name).await?;
-    let legend = restyled(&layer.legend, uri.query())?;
+    let legend = restyled(&layer.legend, &uri)?;
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let path = uri.path().strip_suffix(".json").unwrap_or_default();
     // Two levels past the layer's own pixels, so that their edges are drawn in the right place.
@@ -102,22 +101,18 @@ async fn tile_json(
 
 async fn tile(
     State(layers): State<Arc<Layers>>,
-    Path((name, z, x, file)): Path<(String, String, String, String)>,
-    RawQuery(query): RawQuery,
+    Path([name, z, x, file]): Path<[String; 4]>,
+    uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, HttpError> {
-    let y = file.strip_suffix(".png").ok_or_else(|| HttpError::not_found("A layer's tiles end in .png"))?;
-    let place = match [&z, &x, y].map(str::parse::<u32>) {
-        [Ok(z), Ok(x), Ok(y)] if z <= MAX_ZOOM && x.max(y) < 1 << z => [z, x, y],
-        _ => return Err(HttpError::bad_request(format!("{z}/{x}/{y} is no tile of zoom 0 to {MAX_ZOOM}"))),
-    };
+    let (tile, ()) = request::tile(Grid::Mercator, [&z, &x, &file], &[(".png", ())])?;
     let layer = layers.layer(&name).await?;
-    let legend = restyled(&layer.legend, query.as_deref())?;
-    let key = format!("{place:?} {} {} {name}", legend.min, legend.max);
-    if headers.get(header::CACHE_CONTROL).is_some_and(|value| value == "no-cache") {
+    let legend = restyled(&layer.legend, &uri)?;
+    let key = format!("{tile:?} {} {} {name}", legend.min, legend.max);
+    if request::wants_fresh(&headers) {
         layers.tiles.invalidate(&key).await;
     }
-    let drawing = layers.gate.run(async move { draw(&layer.preview, &legend, place).await });
+    let drawing = layers.gate.run_detached(async move { draw(&layer.preview, &legend, tile).await });
     let (file, stride) = layers.tiles.try_get_with(key, drawing).await.map_err(Arc::unwrap_or_clone)?;
     let headers = [
         ("content-type", "image/png".into()),
@@ -129,58 +124,46 @@ async fn tile(
 
 impl Layers {
     async fn layer(&self, name: &str) -> Result<Arc<Layer>, HttpError> {
-        let survey = async {
-            let unknown = || {
-                HttpError::not_found(format!(
-                    "There is no layer {name}{}",
-                    text::suggestion(name, self.catalog.names())
-                ))
-            };
-            let (scale, catalog, name) =
-                (self.catalog.scale(name)?.ok_or_else(unknown)?, Arc::clone(&self.catalog), name.to_owned());
-            self.gate
-                .run(async move {
-                    let preview = Preview::open(&catalog, &name).await?.ok_or_else(|| HttpError::not_found(name))?;
-                    let survey = preview.survey().await?;
-                    Ok(Arc::new(Layer { preview, focus: survey.focus, legend: Legend::new(scale, survey.range) }))
-                })
-                .await
+        self.surveyed.try_get_with_by_ref(name, self.survey(name)).await.map_err(Arc::unwrap_or_clone)
+    }
+
+    async fn survey(&self, name: &str) -> Result<Arc<Layer>, HttpError> {
+        let Some(scale) = self.catalog.scale(name)? else {
+            let nearest = text::suggestion(name, self.catalog.names());
+            return Err(HttpError::not_found(format!("There is no layer {name}{nearest}")));
         };
-        self.surveyed.try_get_with_by_ref(name, survey).await.map_err(Arc::unwrap_or_clone)
+        let (catalog, name) = (Arc::clone(&self.catalog), name.to_owned());
+        let look = async move {
+            let preview = Preview::open(&catalog, &name).await?.ok_or_else(|| HttpError::not_found(name))?;
+            let survey = preview.survey().await?;
+            Ok(Arc::new(Layer { preview, focus: survey.focus, legend: Legend::new(scale, survey.range) }))
+        };
+        self.gate.run_detached(look).await
     }
 }
 
 /// The legend with the `min` and `max` of a query string.
-fn restyled(legend: &Legend, query: Option<&str>) -> Result<Legend, HttpError> {
-    let mut legend = legend.clone();
-    for (name, value) in url::form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
-        let end = match &*name {
-            "min" => &mut legend.min,
-            "max" => &mut legend.max,
-            _ => return Err(HttpError::bad_request(format!("A layer takes min and max, not {name}"))),
-        };
-        let number = value.parse().ok().filter(|number: &f64| number.is_finite());
-        *end = number.ok_or_else(|| HttpError::bad_request(format!("{name} must be a number, not {value}")))?;
+fn restyled(legend: &Legend, uri: &Uri) -> Result<Legend> {
+    let mut parameters = Parameters::of(uri);
+    let min = parameters.take_float("min")?.unwrap_or(legend.min);
+    let max = parameters.take_float("max")?.unwrap_or(legend.max);
+    if let Some((name, _)) = parameters.0.first() {
+        refuse!("A layer takes min and max, not {name}");
     }
-    if legend.min > legend.max {
-        return Err(HttpError::bad_request(format!("min, {}, is above max, {}", legend.min, legend.max)));
+    if min > max {
+        refuse!("min, {min}, is above max, {max}");
     }
-    Ok(legend)
+    Ok(Legend { scale: legend.scale.clone(), min, max })
 }
 
-async fn draw(preview: &Preview, legend: &Legend, [z, x, y]: [u32; 3]) -> Result<(Bytes, usize), HttpError> {
-    // From -1 at the world's west or north edge to 1 at the other.
-    let centres = |tile: u32| {
-        (0..SIDE_PX)
-            .map(move |px| (f64::from(tile) + (px as f64 + 0.5) / SIDE_PX as f64) / f64::from(1 << z) * 2.0 - 1.0)
-    };
-    let longitudes = Vec::from_iter(centres(x).map(|at| at * 180.0));
-    let latitudes = Vec::from_iter(centres(y).map(|at| (-at * PI).sinh().atan().to_degrees()));
+async fn draw(preview: &Preview, legend: &Legend, tile: Tile) -> Result<(Bytes, usize), HttpError> {
+    let diagonal = (0..SIDE_PX).map(|px| tile.degrees_at([(px as f64 + 0.5) / SIDE_PX as f64; 2]));
+    let (longitudes, latitudes): (Vec<f64>, Vec<f64>) = diagonal.map(<(f64, f64)>::from).unzip();
     let picture = preview.picture(&longitudes, &latitudes).await?;
     let (mut pixels, stride) = (legend.paint(&picture.values), picture.stride);
     if stride > 1 {
         let cell = |at: usize| at / SIDE_PX / stride * SIDE_PX.div_ceil(stride) + at % SIDE_PX / stride;
         pixels = (0..SIDE_PX * SIDE_PX).map(|at| pixels[cell(at)]).collect();
     }
-    Ok((png::encode(pixels.as_flattened(), SIDE_PX as u32)?.into(), stride))
+    Ok((png::encode(&pixels, SIDE_PX as u32)?.into(), stride))
 }

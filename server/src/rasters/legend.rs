@@ -4,6 +4,8 @@ use datafusion::arrow::temporal_conversions::date32_to_datetime;
 use quadrat_engine::preview::Scale;
 use serde_json::{Value, json};
 
+use crate::png::{Colour, opaque};
+
 type Rgb = u32;
 
 /// Light to dark, so that both read in grey and to the colour-blind.
@@ -45,7 +47,7 @@ impl Legend {
     }
 
     /// The colour of each value. NaN is transparent.
-    pub fn paint(&self, values: &[f64]) -> Vec<[u8; 4]> {
+    pub fn paint(&self, values: &[f64]) -> Vec<Colour> {
         let shades: Vec<_> = (0..SHADES).map(|shade| self.ramp_at(shade as f64 / (SHADES - 1) as f64)).collect();
         let colour = |&value: &f64| match self.scale {
             _ if value.is_nan() => [0; 4],
@@ -76,7 +78,7 @@ impl Legend {
         if self.scale == Scale::Numbers { &AMOUNTS } else { &TIMES }
     }
 
-    fn ramp_at(&self, share: f64) -> [u8; 4] {
+    fn ramp_at(&self, share: f64) -> Colour {
         let (ramp, position) = (self.ramp(), share * 4.0);
         let stop = (position as usize).min(3);
         let (from, to, part) = (opaque(ramp[stop]), opaque(ramp[stop + 1]), position - stop as f64);
@@ -96,8 +98,4 @@ pub fn kind(scale: &Scale) -> &'static str {
 fn class_colour(rank: usize, classes: usize) -> Rgb {
     let palette = FLAGS.len().checked_sub(classes).map_or(&CLASSES[..], |unused| &FLAGS[unused..]);
     palette[rank % palette.len()]
-}
-
-fn opaque(colour: Rgb) -> [u8; 4] {
-    (colour << 8 | 0xFF).to_be_bytes()
 }

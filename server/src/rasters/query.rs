@@ -43,7 +43,12 @@ async fn query(State(queries): State<Arc<Queries>>, headers: HeaderMap, body: Bo
     let reply = match text(header::CONTENT_LENGTH).parse() {
         Ok(length) if MAX_REQUEST_BYTES < length => Err(too_large()),
         // The body is read in its turn, so that a request that waits holds no memory.
-        _ => queries.gate.run(Arc::clone(&queries).answer(body, text(header::ACCEPT).starts_with("text/csv"))).await,
+        _ => {
+            queries
+                .gate
+                .run_detached(Arc::clone(&queries).answer(body, text(header::ACCEPT).starts_with("text/csv")))
+                .await
+        }
     };
     // The contract's document, with the `error` of every other route beside it.
     reply.unwrap_or_else(|error| {

@@ -40,6 +40,28 @@ async fn pixels_are_where_the_formulae_put_them_and_take_their_colours() {
 }
 
 #[tokio::test]
+async fn a_raw_tile_has_every_pixel_in_its_place_at_each_size() {
+    // A point in the middle of one pixel in twelve of the largest tile makes two row groups.
+    let places = Vec::from_iter((0..1024).step_by(3).flat_map(|y| (y % 4..1024).step_by(4).map(move |x| (x, y))));
+    let line = |&(x, y): &(usize, usize)| {
+        let [across, down] = [x, y].map(|at| (at as f64 + 0.5) / 1024.0);
+        let latitude = (std::f64::consts::PI * (1.0 - 2.0 * down)).sinh().atan().to_degrees();
+        format!("{latitude},{},{}\n", 360.0 * across - 180.0, x + 1)
+    };
+    let site = Site::new();
+    site.write("a.csv", format!("lat,lon,occcount\n{}", String::from_iter(places.iter().map(line))));
+    assert!(site.index("a.csv --out a").counted("rows indexed") > 1 << 16);
+    let server = site.serve("--points a=a");
+    for size in [256, 512, 1024] {
+        let mut expected = BTreeMap::new();
+        for (x, y) in &places {
+            *expected.entry(y * size / 1024 * size + x * size / 1024).or_default() += *x as u64 + 1;
+        }
+        assert!(server.get(&format!("/points/a/0/0/0.counts?size={size}")).await.pixels() == expected, "{size}");
+    }
+}
+
+#[tokio::test]
 async fn filters_keep_the_rows_that_they_name() {
     let site = Site::with_birds();
     let server = site.serve("--points birds=birds");
@@ -63,6 +85,12 @@ async fn filters_keep_the_rows_that_they_name() {
         ("where=NOT+(year=2000)", 4003),
         ("where=coalesce(classkey,taxonkey)=212+AND+species+LIKE+'%25a'", 23),
         ("where=1=0", 0),
+        ("species=A&species=Kea&species=Z", 20),
+        ("species=A&species=G", 0),
+        ("where=year+IN+(1990,NULL,2010,1,2)", 4003),
+        ("where=year=1990+AND+year=2000", 0),
+        ("where=year=2000+OR+year+IS+NULL", 120),
+        ("where=year=2000+OR+year>2005", 4020),
         (&format!("where={}", encoded(&chain)), 23),
     ];
     for (filter, total) in cases {
@@ -96,7 +124,7 @@ async fn a_mistake_is_named_and_never_drawn() {
         ("where=year+IN+(SELECT+1)", "subquery"),
         ("where=sum(year)>1", "sum"),
         ("where=random()<2", "random"),
-        ("where=CAST(species+AS+INT)=1", "cast"),
+        ("where=CAST(species+AS+INT)=1", "where, on species: "),
         ("where=length(repeat(species,2000000000))>1", "memory"),
     ];
     for (filter, cause) in mistakes {

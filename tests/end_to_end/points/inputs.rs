@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::{
-    ArrayRef, Float32Array, Float64Array, Int32Array, ListBuilder, RecordBatch, StringArray, StringBuilder,
+    ArrayRef, Decimal128Array, Float32Array, Float64Array, Int32Array, ListBuilder, RecordBatch, StringArray,
+    StringBuilder,
 };
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
@@ -108,6 +109,28 @@ async fn a_snapshots_files_may_be_empty_nameless_and_of_different_types() {
 }
 
 #[tokio::test]
+async fn a_filters_number_is_not_rounded_to_its_columns_type() {
+    let site = Site::new();
+    let degrees = || Arc::new(Float64Array::from(vec![-0.0, 0.0, 1.0])) as ArrayRef;
+    let tenths = Arc::new(Decimal128Array::from(vec![1, 15, 16]).with_precision_and_scale(5, 1).unwrap());
+    site.write("a.parquet", parquet([("lat", degrees()), ("lon", degrees()), ("depth", tenths)]));
+    site.index("a.parquet --out a").counted("records");
+    let server = site.serve("--points a=a");
+    for (filter, total) in [
+        ("depth=0.1", 1),
+        ("depth=1.54", 0),
+        ("depth=1.54,", 1),
+        ("depth=,1.56", 2),
+        ("depth=,1e9", 3),
+        ("lat=0", 2),
+        ("lat=0,", 3),
+        ("lat=,-0", 2),
+    ] {
+        assert_eq!(server.get(&format!("/points/a.json?{filter}")).await.json()["total"], total, "{filter}");
+    }
+}
+
+#[tokio::test]
 async fn a_table_as_spreadsheets_save_it_gives_the_same_rows() {
     let clean = "code,lat,lon,depth,note\n007,1.5,-2.25,0.5,\"a \"\"b\"\"\"\n12,3,4,NA,NA\n";
     let utf16 =
@@ -173,7 +196,7 @@ fn bad_input_is_named_and_costs_no_index() {
     let site = Site::with_birds();
     let before = files_in(&site, "birds");
     let (download, birds) = (zipped(&[("1.csv", &format!("{DOWNLOAD}8\tshort\n"))]), zipped(&[("b.csv", BIRDS)]));
-    let cases: [(&[u8], &str, &str); 15] = [
+    let cases: [(&[u8], &str, &str); 16] = [
         (b"lat,lon\r\n1,2\r\n\r\n3\r\n", "", "bad.csv: line 4 has 1 cells"),
         (b"lat,lon,a\n1,2,\"x\ny\"\n1,2,3,4\n", "", "bad.csv: line 4 has 4 cells"),
         (b"lat,lon,a\n1,2,x\n1,2,\"y\n1,2,z\n", "", "line 3 opens a quote"),
@@ -188,6 +211,7 @@ fn bad_input_is_named_and_costs_no_index() {
         (&birds[..birds.len() / 2], "", "bad.csv: it is damaged"),
         (&birds, " --columns yeer", "Did you mean year?"),
         (&birds, " --where species", "true or false"),
+        (&birds, " --where species=1", "where, on species: "),
         (&birds, " ./bad.csv", "twice"),
     ];
     for (contents, flags, cause) in cases {

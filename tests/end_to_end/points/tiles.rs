@@ -103,8 +103,8 @@ async fn pixels_match_a_full_scan_over_several_row_groups_in_little_memory() {
     assert!(site.read("index/_index.json").contains("_overview-"));
     for grid in [Grid::Mercator, Grid::Geographic] {
         for (case, zoom) in [0, 0, 1, 2, 3, 3, 5, 9, 14, 16, 22].into_iter().enumerate() {
-            let (size, margin) =
-                if grid == Grid::Mercator { ([1024u32, 256][case % 2], 0) } else { (512, case as i64 % 3 * 20) };
+            let size = if grid == Grid::Mercator { [1024u32, 256][case % 2] } else { 512 };
+            let margin = case as i64 % 3 * 20;
             let level = zoom + size.ilog2();
             let pixel_of = |point: &Point| match grid {
                 Grid::Mercator => {

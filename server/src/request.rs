@@ -1,10 +1,10 @@
-//! The parts of a request's URL.
+//! The parts of a request's URL, and its headers.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use axum::http::Uri;
+use axum::http::{HeaderMap, HeaderName, Uri, header};
 use quadrat_engine::{Error, Result, refuse};
 use quadrat_points::{Grid, Tile};
 
@@ -41,9 +41,28 @@ impl Parameters {
         self.take(name)?.map(number).transpose()
     }
 
+    pub fn take_float(&mut self, name: &str) -> Result<Option<f64>> {
+        let number = |text: String| {
+            let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+            number.ok_or_else(|| Error::Request(format!("{name} must be a number, not \"{text}\"")))
+        };
+        self.take(name)?.map(number).transpose()
+    }
+
     pub fn take_choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         self.take(name)?.map(|text| choose(name, &text, choices)).transpose()
     }
+}
+
+/// Whether a header lists an item, which may be a weak tag.
+pub fn lists(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
+    let items = headers.get_all(name).into_iter().flat_map(|value| value.to_str().unwrap_or_default().split(','));
+    items.map(|own| own.trim().trim_start_matches("W/")).any(|own| own.eq_ignore_ascii_case(item))
+}
+
+/// Whether the server's own cache must be passed by.
+pub fn wants_fresh(headers: &HeaderMap) -> bool {
+    lists(headers, header::CACHE_CONTROL, "no-cache")
 }
 
 /// What a word stands for.
