@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, Float64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::logical_expr::lit;
@@ -14,8 +14,7 @@ use quadrat_raster::crs::{Crs, longitude_near};
 use quadrat_raster::geodesy::Frame;
 use quadrat_raster::grid::{Grid, MAX_INDEX, Rect};
 
-use crate::columns::Origin;
-use crate::expression::Term;
+use crate::expression::{Formula, Term};
 use crate::mistake::{Checked, Mistake, mistake};
 use crate::plan::Plan;
 use crate::rows::array;
@@ -78,7 +77,10 @@ impl Sheet {
     /// With each cell cut into `factor` by `factor`.
     pub fn finer(&self, factor: i64) -> Checked<Self> {
         let mut transform = self.frame.grid.geotransform();
-        [1, 2, 4, 5].into_iter().for_each(|step| transform[step] /= factor as f64);
+        // All but the origin's two coordinates.
+        for step in [1, 2, 4, 5] {
+            transform[step] /= factor as f64;
+        }
         let size = [self.width(), self.height()].map(|cells| cells as f64 * factor as f64);
         Ok(Self { frame: frame(transform, size, self.frame.crs.clone())?, ..*self })
     }
@@ -118,6 +120,13 @@ fn frame(transform: [f64; 6], [width, height]: [f64; 2], crs: Option<Crs>) -> Ch
     Frame::new(grid, crs, &Gdal).map(Arc::new).map_err(Mistake::new)
 }
 
+fn finite_or_null(values: Vec<f64>, valid: Option<&NullBuffer>) -> ArrayRef {
+    // Unlike `all`, a fold does not stop early, and so is vectorised.
+    let are_all_finite = values.iter().fold(true, |all, value| all & value.is_finite());
+    let finite = (!are_all_finite).then(|| values.iter().map(|value| value.is_finite()).collect());
+    array(Float64Array::new(values.into(), NullBuffer::union(valid, finite.as_ref())))
+}
+
 /// Picks cells from the values of rectangles around them. A frame interpolates those, far faster than it projects.
 fn by_patch<T: Copy + Default>(cells: &[(i32, i32)], values_in: impl Fn(Rect) -> Vec<T>) -> Vec<T> {
     let mut patches = HashMap::<_, Vec<usize>>::new();
@@ -146,7 +155,7 @@ impl Lattice {
         let number = self.row.expr.clone() * lit(self.sheet.width()) + self.col.expr.clone();
         let id = plan.compute(id.unwrap_or(Term { expr: number, kind: DataType::Int64 }))?;
         let [lat, lon] = self.measure(plan, Sheet::latitudes_longitudes)?;
-        set_place(plan, [id, lat, lon])?;
+        plan.set_place([id, lat, lon])?;
         self.adopt(plan)
     }
 
@@ -167,40 +176,16 @@ impl Lattice {
         let (sheet, row, col) = (self.sheet.clone(), plan.formula(&self.row)?, plan.formula(&self.col)?);
         let results = [(); N].map(|()| plan.slot(DataType::Float64));
         let slots = results.each_ref().map(|(slot, _)| *slot);
-        plan.each_batch([&row.reads[..], &col.reads].concat(), slots.into(), move |rows| {
+        plan.each_batch(Formula::all_reads([&row, &col]), slots.into(), move |rows| {
             let (row, col) = (row.evaluate(rows)?, col.evaluate(rows)?);
             let cells = row.as_primitive::<Int64Type>().values().iter().zip(col.as_primitive::<Int64Type>().values());
             let measures = measure(&sheet, &cells.map(|(&row, &col)| (row as i32, col as i32)).collect_vec());
             for (index, slot) in slots.into_iter().enumerate() {
                 let values = measures.iter().map(|measures| measures[index]).collect_vec();
-                let is_finite = values.iter().fold(true, |all, value| all & value.is_finite());
-                let finite = (!is_finite).then(|| values.iter().map(|value| value.is_finite()).collect());
-                rows.set(
-                    slot,
-                    array(Float64Array::new(values.into(), NullBuffer::union(row.nulls(), finite.as_ref()))),
-                );
+                rows.set(slot, finite_or_null(values, row.nulls()));
             }
             Ok(())
         });
         Ok(results.map(|(_, term)| term))
     }
-}
-
-/// Sets `id`, `lat` and `lon`.
-pub fn set_place(plan: &mut Plan, terms: [Term; 3]) -> Checked<()> {
-    for (name, term) in crate::columns::PLACE.into_iter().zip(terms) {
-        plan.columns.set(name, term, Origin::Other);
-    }
-    add_synonyms(plan)
-}
-
-/// Sets the hidden columns that stand for `id`, `lat` and `lon`.
-pub fn add_synonyms(plan: &mut Plan) -> Checked<()> {
-    for (synonym, name) in [("site_id", "id"), ("latitude", "lat"), ("longitude", "lon"), ("lng", "lon")] {
-        if let Ok(term) = plan.columns.get(name) {
-            let term = if name == "id" { plan.compute(term.into_text())? } else { term };
-            plan.columns.set_hidden(synonym, term);
-        }
-    }
-    Ok(())
 }

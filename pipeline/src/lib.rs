@@ -13,9 +13,13 @@ mod monitor;
 mod pipeline;
 mod plan;
 mod rasters;
+mod reporter;
 mod rows;
+mod selection;
 mod sinks;
+mod spool;
 mod steps;
+mod widening;
 mod workload;
 
 pub use monitor::{Monitor, Progress};

@@ -1,7 +1,6 @@
 //! What the parts of a run share: its counts, its children, and whether it has stopped.
 
 use std::collections::HashSet;
-use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -10,10 +9,8 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio::sync::Notify;
 
+use crate::reporter::{Reporter, Tally};
 use crate::workload::OnError;
-
-/// A step's later failures are only counted.
-const FAILURES_IN_FULL: u64 = 20;
 
 /// The state of a run, which any thread may read.
 #[derive(Debug, Default)]
@@ -47,23 +44,6 @@ pub struct Progress {
     pub failed: u64,
 }
 
-/// What has become of the rows of one step.
-#[derive(Debug, Default)]
-pub(crate) struct Tally {
-    label: String,
-    on_error: OnError,
-    failed: AtomicU64,
-    pub non_zero: AtomicU64,
-    pub reused: AtomicU64,
-}
-
-/// A step's way to report on its rows.
-#[derive(Clone, Debug)]
-pub(crate) struct Reporter {
-    pub monitor: Arc<Monitor>,
-    pub tally: Arc<Tally>,
-}
-
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -76,7 +56,7 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 impl Monitor {
     /// How far the run is.
     pub fn progress(&self) -> Progress {
-        let failed = lock(&self.steps).iter().map(|step| step.failed.load(Relaxed)).sum();
+        let failed = lock(&self.steps).iter().map(|step| step.failed()).sum();
         Progress { done: self.done.load(Relaxed), total: *lock(&self.total), failed }
     }
 
@@ -122,32 +102,20 @@ impl Monitor {
     }
 
     pub(crate) fn reporter(self: &Arc<Self>, label: &str, on_error: OnError) -> Reporter {
-        let tally = Arc::new(Tally { label: label.into(), on_error, ..Tally::default() });
+        let tally = Arc::new(Tally::new(label, on_error));
         lock(&self.steps).push(Arc::clone(&tally));
         Reporter { monitor: Arc::clone(self), tally }
     }
 
     /// Whether rows have failed in a step that does not expect them to.
     pub(crate) fn has_failures(&self) -> bool {
-        lock(&self.steps).iter().any(|step| step.on_error != OnError::Skip && step.failed.load(Relaxed) > 0)
+        lock(&self.steps).iter().any(|step| step.has_unexpected_failures())
     }
 
     /// The rows that were read, and a line for each step that has something to say.
     pub(crate) fn summary(&self) -> Vec<String> {
         let mut lines = vec![format!("{} read", counted(self.read.load(Relaxed), "row"))];
-        for step in lock(&self.steps).iter() {
-            let mut line = String::new();
-            for (count, noun, fate) in [
-                (&step.failed, "row", "failed"),
-                (&step.non_zero, "command", "gave a non-zero exit code"),
-                (&step.reused, "result", "reused from an earlier run"),
-            ] {
-                if let count @ 1.. = count.load(Relaxed) {
-                    let _ = write!(line, "{} {} {fate}", if line.is_empty() { ':' } else { ',' }, counted(count, noun));
-                }
-            }
-            lines.extend((!line.is_empty()).then(|| format!("{}{line}", step.label)));
-        }
+        lines.extend(lock(&self.steps).iter().filter_map(|step| step.summary()));
         lines
     }
 }
@@ -173,26 +141,4 @@ impl Drop for Group<'_> {
 fn kill_group(leader: Pid) {
     // It may have just ended.
     let _ = kill_process_group(leader, Signal::KILL);
-}
-
-impl Reporter {
-    pub fn label(&self) -> &str {
-        &self.tally.label
-    }
-
-    /// Records that a row has failed. Returns whether the run goes on.
-    pub fn fail(&self, id: Option<&str>, reason: &str) -> bool {
-        if self.monitor.is_stopped() {
-            return false;
-        }
-        let row = id.map_or("a row".into(), |id| format!("row id={}", id.escape_debug()));
-        let message = format!("{}: {row} failed: {reason}", self.tally.label);
-        match (self.tally.failed.fetch_add(1, Relaxed), self.tally.on_error) {
-            (_, OnError::Abort) => self.monitor.stop(Some(Error::Other(message))),
-            (..FAILURES_IN_FULL, _) => tracing::warn!("{message}"),
-            (FAILURES_IN_FULL, _) => tracing::warn!("{}: further failures are only counted", self.tally.label),
-            _ => {}
-        }
-        self.tally.on_error != OnError::Abort
-    }
 }

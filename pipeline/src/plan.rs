@@ -10,7 +10,7 @@ use quadrat_engine::Result;
 use serde_json::Value;
 use sha2::Sha256;
 
-use crate::columns::Columns;
+use crate::columns::{Columns, Origin, PLACE};
 use crate::expression::{Compiler, Formula, Node, Term};
 use crate::lattice::Lattice;
 use crate::mistake::Checked;
@@ -125,6 +125,25 @@ impl Plan {
         Ok(result)
     }
 
+    /// Sets `id`, `lat` and `lon`.
+    pub fn set_place(&mut self, terms: [Term; 3]) -> Checked<()> {
+        for (name, term) in PLACE.into_iter().zip(terms) {
+            self.columns.set(name, term, Origin::Other);
+        }
+        self.add_synonyms()
+    }
+
+    /// Sets the hidden columns that stand for `id`, `lat` and `lon`.
+    pub fn add_synonyms(&mut self) -> Checked<()> {
+        for (synonym, name) in [("site_id", "id"), ("latitude", "lat"), ("longitude", "lon"), ("lng", "lon")] {
+            if let Ok(term) = self.columns.get(name) {
+                let term = if name == "id" { self.compute(term.into_text())? } else { term };
+                self.columns.set_hidden(synonym, term);
+            }
+        }
+        Ok(())
+    }
+
     /// Keeps the rows where a boolean term is true.
     pub fn filter(&mut self, condition: &Term) -> Checked<()> {
         let formula = self.formula(condition)?;
@@ -190,24 +209,17 @@ impl Plan {
         if self.options.dry_run {
             self.stages.truncate(self.dry.useful_stages);
         }
-        let (mut live, mut needed) = (HashSet::from_iter(wanted), Vec::new());
-        for Stage { reads, work } in self.stages.into_iter().rev() {
-            if let Work::Batch { writes, .. } = &work
-                && !(writes.is_empty() || writes.iter().any(|slot| live.contains(slot)))
-            {
-                continue;
-            }
-            needed.push((work, Arc::new(live.clone())));
-            live.extend(reads);
-        }
+        let mut batches = futures::stream::empty().boxed();
         // Consecutive changes share one closure, so that a long pipeline does not nest deeply.
-        let (mut batches, mut changes) = (futures::stream::empty().boxed(), Vec::new());
-        for (work, live) in needed.into_iter().rev() {
+        let mut changes = Vec::new();
+        for (work, live) in needed_work(self.stages, wanted.into_iter().collect()) {
             match work {
-                Work::Batch { change, .. } => changes.push((Some(change), live)),
+                Work::Batch { change, .. } => changes.push((change, live)),
                 Work::Source(start) => batches = start(&live),
                 Work::Stream(start) => {
-                    batches = start(changed(batches, std::mem::replace(&mut changes, vec![(None, live)])))
+                    batches = start(changed(batches, std::mem::take(&mut changes)));
+                    // What only that stage read can go now.
+                    changes.push((Arc::new(|_: &mut Rows| Ok(())), live));
                 }
             }
         }
@@ -215,15 +227,32 @@ impl Plan {
     }
 }
 
+/// The work that has an effect or fills a slot that is read, each with the slots that are read after it.
+fn needed_work(stages: Vec<Stage>, mut live: HashSet<Slot>) -> Vec<(Work, HashSet<Slot>)> {
+    let mut needed = Vec::new();
+    for Stage { reads, work } in stages.into_iter().rev() {
+        let is_needed = match &work {
+            Work::Batch { writes, .. } => writes.is_empty() || writes.iter().any(|slot| live.contains(slot)),
+            Work::Stream(_) | Work::Source(_) => true,
+        };
+        if is_needed {
+            needed.push((work, live.clone()));
+            live.extend(reads);
+        }
+    }
+    needed.reverse();
+    needed
+}
+
 /// Adds changes to each batch's work. After each, only the slots beside it are kept.
-fn changed(batches: Batches, changes: Vec<(Option<Change>, Arc<HashSet<Slot>>)>) -> Batches {
+fn changed(batches: Batches, changes: Vec<(Change, HashSet<Slot>)>) -> Batches {
     let changes = Arc::new(changes);
     let add = move |batch: Pending| {
         let changes = Arc::clone(&changes);
         pending(move || {
             let mut rows = batch()?;
             for (change, live) in changes.iter() {
-                change.as_ref().map_or(Ok(()), |change| change(&mut rows))?;
+                change(&mut rows)?;
                 rows.retain(live);
             }
             Ok(rows)

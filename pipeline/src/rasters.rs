@@ -77,7 +77,7 @@ impl Locator {
     }
 
     pub fn reads(&self) -> Vec<Slot> {
-        [&self.lat.reads[..], &self.lon.reads].concat()
+        Formula::all_reads([&self.lat, &self.lon])
     }
 
     /// Each row's fractional position, which is not finite if it has none.

@@ -53,15 +53,18 @@ pub fn computed(batches: Batches) -> BoxStream<'static, Result<Rows>> {
 
 /// The first `count` rows. Nothing after them is asked for, and progress counts them alone.
 pub fn first(batches: Batches, count: usize) -> Batches {
-    let next = async move |(mut batches, taken): (BoxStream<'static, Result<Rows>>, usize)| {
-        let rows = if taken < count { batches.next().await? } else { return None }.map(|rows| {
+    let next = move |(mut batches, taken): (BoxStream<'static, Result<Rows>>, usize)| async move {
+        if taken == count {
+            return None;
+        }
+        let rows = batches.next().await?.map(|rows| {
             let len = rows.len.min(count - taken);
             Rows { span: taken as f64..(taken + len) as f64, ..rows.slice(0..len) }
         });
         let taken = taken + rows.as_ref().map_or(0, |rows| rows.len);
         Some((ready(rows), (batches, taken)))
     };
-    futures::stream::unfold((computed(batches), 0), move |state| async move { next(state).await }).boxed()
+    futures::stream::unfold((computed(batches), 0), next).boxed()
 }
 
 /// Cuts `0..count` into batches.

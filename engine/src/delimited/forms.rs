@@ -1,10 +1,8 @@
-//! Which type a column of text cells has.
+//! What a text cell means, and so which type its column has.
 
 use std::ops::BitOr;
 
 use datafusion::arrow::datatypes::DataType;
-
-use super::decimal;
 
 /// How R, pandas, spreadsheets and databases write that there is no number. Among text, such as countries, they are
 /// text.
@@ -92,7 +90,7 @@ pub fn is_missing(cell: &str) -> bool {
 }
 
 /// `true` or `false`, in any letter case.
-pub fn boolean(cell: &str) -> Option<bool> {
+pub(super) fn boolean(cell: &str) -> Option<bool> {
     [("true", true), ("false", false)]
         .into_iter()
         .find_map(|(word, truth)| word.eq_ignore_ascii_case(cell).then_some(truth))
@@ -102,6 +100,19 @@ pub fn boolean(cell: &str) -> Option<bool> {
 pub fn whole(cell: &str) -> Option<i64> {
     let is_whole = |real: &f64| real.fract() == 0.0 && real.abs() < 1e15 && !may_have_thousands(cell);
     cell.parse().ok().or_else(|| decimal(cell).filter(is_whole).map(|real| real as i64))
+}
+
+/// A number that has no thousands, such as a coordinate, so that its comma can only be a decimal one.
+pub fn decimal(text: &str) -> Option<f64> {
+    text.parse().or_else(|_| text.replace(',', ".").replace('\u{2212}', "-").parse()).ok()
+}
+
+/// The number in a trimmed cell of coordinates, which is NaN if it is missing. Any other text gives nothing.
+pub fn coordinate(cell: &str) -> Option<f64> {
+    if cell.is_empty() {
+        return Some(f64::NAN);
+    }
+    decimal(cell).or_else(|| is_missing(cell).then_some(f64::NAN))
 }
 
 fn may_have_thousands(cell: &str) -> bool {

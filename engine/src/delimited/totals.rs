@@ -1,10 +1,11 @@
 //! The row of totals that a spreadsheet puts under a table. Its sums of coordinates can look like a place.
 
-use csv::StringRecord;
-
-use super::decimal;
+use super::Row;
 use crate::Result;
 use crate::error::refuse;
+
+/// A spreadsheet may show a sum rounded.
+const TOLERANCE: f64 = 0.01;
 
 /// The sums of the coordinates in the rows so far.
 #[derive(Debug, Default)]
@@ -14,18 +15,24 @@ pub struct RunningTotal {
 }
 
 impl RunningTotal {
-    /// Adds the row on `line`, whose coordinates are in these columns.
+    /// Adds a row and its coordinates. One that is missing is NaN.
     ///
     /// # Errors
-    /// If it is labelled as a total, and its coordinates are the sums of those above.
-    pub fn add(&mut self, row: &StringRecord, columns: [usize; 2], line: impl FnOnce() -> u64) -> Result<()> {
-        let point = columns.map(|column| row.get(column).and_then(|cell| decimal(cell.trim())).unwrap_or(0.0));
-        let is_sum = self.rows >= 2 && point != [0.0; 2] && (0..2).all(|at| (point[at] - self.sums[at]).abs() < 0.01);
-        let is_label = |cell: &str| ["total", "sum"].iter().any(|word| cell.to_lowercase().contains(word));
-        if is_sum && row.iter().any(is_label) {
-            refuse!("line {} adds up the others, and is no point; delete it", line());
+    /// If the row is labelled as a total, and its coordinates are the sums of those above.
+    #[inline]
+    pub fn add(&mut self, row: &Row, point: [f64; 2]) -> Result<()> {
+        let point = point.map(|coordinate| if coordinate.is_finite() { coordinate } else { 0.0 });
+        let matches_sums = (0..2).all(|axis| (point[axis] - self.sums[axis]).abs() < TOLERANCE);
+        if matches_sums && self.rows >= 2 && point != [0.0; 2] && row.cells().any(is_label) {
+            refuse!("line {} adds up the others, and is no point; delete it", row.line());
         }
-        *self = Self { sums: [0, 1].map(|at| self.sums[at] + point[at]), rows: self.rows + 1 };
+        self.sums = [self.sums[0] + point[0], self.sums[1] + point[1]];
+        self.rows += 1;
         Ok(())
     }
+}
+
+fn is_label(cell: &str) -> bool {
+    let cell = cell.to_lowercase();
+    cell.contains("total") || cell.contains("sum")
 }

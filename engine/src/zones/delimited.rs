@@ -1,6 +1,5 @@
 //! CSV with a column of WKT or hex WKB, or with columns of longitude and latitude.
 
-use csv::StringRecord;
 use geo_types::{Geometry, Point};
 use itertools::Itertools;
 use quadrat_raster::features::{Features, Property, position_of};
@@ -9,7 +8,7 @@ use rayon::prelude::*;
 use wkt::TryFromWkt;
 
 use crate::Result;
-use crate::delimited::{self, Header, RunningTotal};
+use crate::delimited::{self, Row, Rules, RunningTotal, TextTable};
 use crate::error::refuse;
 
 const GEOMETRY_NAMES: [&str; 7] = ["WKT", "geometry", "geom", "the_geom", "wkb", "wkt_geom", "wkb_geometry"];
@@ -23,13 +22,12 @@ enum Place {
 }
 
 impl Place {
-    fn in_header(header: &StringRecord) -> Option<Self> {
-        let names = header.iter().collect_vec();
+    fn in_header(names: &[String]) -> Option<Self> {
         GEOMETRY_NAMES
             .iter()
-            .find_map(|name| position_of(name, &names))
+            .find_map(|name| position_of(name, names))
             .map(Self::Geometry)
-            .or_else(|| delimited::point_columns(&names).map(Self::Point))
+            .or_else(|| delimited::point_columns(names).map(Self::Point))
     }
 
     fn holds(self, column: usize) -> bool {
@@ -39,8 +37,8 @@ impl Place {
         }
     }
 
-    fn zone(self, record: &StringRecord) -> Result<Zone, ZoneError> {
-        let cell = |index| record.get(index).filter(|cell| !cell.is_empty()).ok_or(ZoneError::Empty);
+    fn zone(self, row: &Row) -> Result<Zone, ZoneError> {
+        let cell = |index| Some(row.cell(index).trim()).filter(|cell| !cell.is_empty()).ok_or(ZoneError::Empty);
         let number = |text: &str| {
             delimited::decimal(text).ok_or_else(|| ZoneError::Malformed(format!("{text} is not a number")))
         };
@@ -100,35 +98,52 @@ fn from_wkt(text: &str) -> Result<Zone, ZoneError> {
 
 /// The features, and the name of the CRS if the geometries carry one.
 pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<String>)> {
-    let Some(header) = Header::find(text.as_bytes(), Place::in_header) else {
+    let table = TextTable::new(text.as_bytes())?;
+    let Some(header) = table.header(Place::in_header) else {
         refuse!("it has no column named WKT or geometry, and no columns named longitude and latitude");
     };
-    let mut rows: Vec<_> = header.rows(text.as_bytes()).try_collect()?;
-    rows.iter_mut().for_each(StringRecord::trim);
+    // The text is in memory already, and one geometry may be most of it.
+    let rules = Rules { max_row_bytes: u64::MAX, ..Rules::default() };
+    let rows: Vec<Row> = table.rows(&header, rules)?.try_collect()?;
+    let (place, names) = (header.found, &header.names);
 
-    let (place, names) = (header.found, header.names.iter().collect_vec());
-    let is_placing = |name: &&str| names.iter().positions(|other| other == name).any(|index| place.holds(index));
-    if let Some(name) = names.iter().copied().duplicates().find(is_placing) {
+    let is_placing = |name: &&String| names.iter().positions(|other| other == *name).any(|index| place.holds(index));
+    if let Some(name) = names.iter().duplicates().find(is_placing) {
         refuse!("it has two columns named {name}");
     }
-    if let Place::Point(columns) = place {
-        let mut total = RunningTotal::default();
-        rows.iter().try_for_each(|row| total.add(row, columns, || delimited::line_of(row)))?;
-    }
-    let others = names.iter().enumerate().filter(|(index, name)| !(place.holds(*index) || name.is_empty()));
-    let others = others.map(|(_, name)| name.to_string()).collect_vec();
-    let column = |name: &String| {
-        let index = position_of(name, &names)?;
-        Some(Property::column(&rows.iter().map(|row| property(row.get(index).unwrap_or_default())).collect_vec()))
+    let zones: Vec<_> = rows.par_iter().with_min_len(16).map(|row| place.zone(row)).collect();
+    let crs = match place {
+        Place::Geometry(index) => crs_of_geometries(&rows, index)?,
+        Place::Point(_) => {
+            refuse_totals(&rows, &zones)?;
+            None
+        }
     };
-    let codes =
-        rows.iter().filter_map(|row| if let Place::Geometry(index) = place { srid(row.get(index)?) } else { None });
+
+    let others = names.iter().enumerate().filter(|(index, name)| !(place.holds(*index) || name.is_empty()));
+    let others = others.map(|(_, name)| name.clone()).collect_vec();
+    let column = |name: &String| {
+        let index = position_of(name, names)?;
+        Some(Property::column(&rows.iter().map(|row| property(row.cell(index).trim())).collect_vec()))
+    };
+    let columns = columns.unwrap_or(&others).iter().map(column).collect();
+    Ok((Features { zones, columns, names: others, crs: None }, crs))
+}
+
+fn crs_of_geometries(rows: &[Row], index: usize) -> Result<Option<String>> {
+    let codes = rows.iter().filter_map(|row| srid(row.cell(index).trim()));
     let Ok(code) = codes.dedup().at_most_one() else { refuse!("its geometries have different SRIDs") };
-    let zones = rows.par_iter().with_min_len(16).map(|row| place.zone(row)).collect();
-    Ok((
-        Features { zones, columns: columns.unwrap_or(&others).iter().map(column).collect(), names: others, crs: None },
-        code.map(|code| format!("EPSG:{code}")),
-    ))
+    Ok(code.map(|code| format!("EPSG:{code}")))
+}
+
+fn refuse_totals(rows: &[Row], points: &[Result<Zone, ZoneError>]) -> Result<()> {
+    let mut total = RunningTotal::default();
+    for (row, zone) in rows.iter().zip(points) {
+        if let Some(point) = zone.as_ref().ok().and_then(|zone| zone.vertices().next()) {
+            total.add(row, point.into())?;
+        }
+    }
+    Ok(())
 }
 
 /// A cell is a number only if writing the number gives the cell back, so that `007` and `1.10` stay as they are.

@@ -4,23 +4,25 @@ mod delimited;
 mod query;
 mod raster;
 mod records;
+mod stripes;
 mod surface;
 mod table;
 mod vector;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::arrow::datatypes::DataType;
 use futures::StreamExt;
 
 pub use self::raster::file_answering_to;
-pub use self::records::{widen, widened_type};
 use crate::lattice::{Lattice, Sheet};
 use crate::mistake::Checked;
 use crate::monitor::lock;
 use crate::plan::Plan;
-use crate::rows::{BATCH_ROWS, Rows, first, pending, ranges};
+use crate::rows::{BATCH_ROWS, Rows, array, first, pending, ranges};
 use crate::workload::{Anchor, Domain, Rect};
 
 /// `band_name` is the name that a raster's only band answers to.
@@ -42,14 +44,23 @@ fn add_rect(plan: &mut Plan, rect: &Rect, limit: Option<usize>) -> Checked<()> {
     let ((row_slot, row), (col_slot, col)) = (plan.slot(DataType::Int64), plan.slot(DataType::Int64));
     plan.source(move |_| {
         let batch = move |cells| {
-            pending(move || {
-                Ok(Rows::at(&cells).with([row_slot, col_slot].into_iter().zip(raster::indices(cells, width))))
-            })
+            pending(move || Ok(Rows::at(&cells).with([row_slot, col_slot].into_iter().zip(cell_indices(cells, width)))))
         };
         futures::stream::iter(ranges(cells, BATCH_ROWS).map(batch)).boxed()
     });
     count_rows(plan, Some(cells), limit);
     Lattice { sheet, row, col, lag: Some(0) }.place_rows(plan, None)
+}
+
+/// The rows and the columns of cells that are numbered row by row.
+fn cell_indices(cells: Range<usize>, width: usize) -> [ArrayRef; 2] {
+    let (mut rows, mut cols) = (Vec::with_capacity(cells.len()), Vec::with_capacity(cells.len()));
+    for row in cells.start / width..cells.end.div_ceil(width) {
+        let (first, last) = (cells.start.saturating_sub(row * width), width.min(cells.end - row * width));
+        rows.resize(rows.len() + last - first, row as i64);
+        cols.extend(first as i64..last as i64);
+    }
+    [rows, cols].map(|indices| array(Int64Array::from(indices)))
 }
 
 /// Ends the domain's rows at `limit`, and counts them. There are at most `total`.

@@ -9,7 +9,7 @@ use quadrat_engine::{Catalog, Options, Query, Zones};
 use quadrat_formats::Gdal;
 use serde_json::Value;
 
-use super::records::{Records, chunk_of};
+use super::records::{Chunk, Field, Records};
 use crate::mistake::{Checked, Within, mistake};
 use crate::plan::Plan;
 use crate::workload::RasterSql;
@@ -38,15 +38,14 @@ pub async fn open(plan: &mut Plan, domain: &RasterSql) -> Checked<Records> {
         .await
         .within("sql")?;
 
-    let fields =
-        Vec::from_iter(query.schema().fields().iter().map(|field| (field.name().clone(), field.data_type().clone())));
-    let position = |wanted: &str| fields.iter().position(|(name, _)| name == wanted);
+    let fields = Field::all_of(&query.schema());
+    let position = |wanted: &str| fields.iter().position(|field| field.name == wanted);
     let Some((lat, lon)) = position("latitude").zip(position("longitude")) else {
         mistake!("sql" => "the query must select `latitude` and `longitude`");
     };
     let start = || match query.execute() {
-        Ok(answer) => answer.into_batches().map(|batch| chunk_of(batch.map(|batch| batch.columns().to_vec()))).boxed(),
-        Err(error) => futures::stream::iter([chunk_of(Err(error))]).boxed(),
+        Ok(answer) => answer.into_batches().map(Chunk::ready).boxed(),
+        Err(error) => futures::stream::iter([Chunk::ready(Err(error))]).boxed(),
     };
     Ok(Records { point: [lat, lon], id: position("id"), fields, count: None, start: Box::new(start) })
 }

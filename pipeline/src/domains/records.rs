@@ -3,40 +3,60 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
-use datafusion::arrow::compute::{CastOptions, and, cast_with_options, is_not_null};
-use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::compute::{and, is_not_null};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use itertools::Itertools;
-use quadrat_engine::output::Cells;
 use quadrat_engine::text::suggestion;
-use quadrat_engine::{Error, Result, refuse};
+use quadrat_engine::{Result, refuse};
 use quadrat_raster::features::position_of;
 
 use crate::columns::{Origin, PLACE};
-use crate::expression::list_of;
-use crate::lattice::set_place;
 use crate::mistake::{Checked, mistake};
 use crate::plan::Plan;
-use crate::rows::{Rows, array, pending};
-
-/// A number of rows, and the work that gives each field's values for them.
-pub type Chunk = (usize, Box<dyn FnOnce() -> Result<Vec<ArrayRef>> + Send>);
-
-pub fn chunk_of(columns: Result<Vec<ArrayRef>>) -> Chunk {
-    (columns.as_ref().ok().and_then(|columns| columns.first()).map_or(0, Array::len), Box::new(|| columns))
-}
+use crate::rows::{Batches, Rows, Slot, array, pending};
+use crate::widening::{widen, widened_type};
 
 /// An open source of rows.
 pub struct Records {
-    pub fields: Vec<(String, DataType)>,
+    pub fields: Vec<Field>,
     /// Which fields are the latitude and the longitude.
     pub point: [usize; 2],
     /// Which is the id, if it is not the row's position.
     pub id: Option<usize>,
     pub count: Option<usize>,
     pub start: Box<dyn FnOnce() -> BoxStream<'static, Chunk> + Send>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub name: String,
+    pub kind: DataType,
+}
+
+impl Field {
+    pub fn all_of(schema: &Schema) -> Vec<Self> {
+        let own = |field: &FieldRef| Self { name: field.name().clone(), kind: field.data_type().clone() };
+        schema.fields().iter().map(own).collect()
+    }
+}
+
+/// Some rows, and the work that gives each field's values for them.
+pub struct Chunk {
+    len: usize,
+    read: Box<dyn FnOnce() -> Result<Vec<ArrayRef>> + Send>,
+}
+
+impl Chunk {
+    pub fn new(len: usize, read: impl FnOnce() -> Result<Vec<ArrayRef>> + Send + 'static) -> Self {
+        Self { len, read: Box::new(read) }
+    }
+
+    pub fn ready(batch: Result<RecordBatch>) -> Self {
+        Self::new(batch.as_ref().map_or(0, RecordBatch::num_rows), || Ok(batch?.columns().to_vec()))
+    }
 }
 
 /// The field that a key names.
@@ -64,57 +84,31 @@ pub fn check_degrees(lat: f64, lon: f64) -> Result<()> {
 
 impl Records {
     pub fn add(self, plan: &mut Plan, limit: Option<usize>) -> Checked<()> {
-        let Self { fields, point, id, count, start } = self;
-        if let Some(name) = fields.iter().map(|(name, _)| name).duplicates().next() {
+        let Self { mut fields, point, id, count, start } = self;
+        if let Some(name) = fields.iter().map(|field| &field.name).duplicates().next() {
             mistake!("two fields are named `{name}`");
         }
-        let kind = |(index, (_, kind)): (usize, &(String, DataType))| {
-            if point.contains(&index) { DataType::Float64 } else { widened_type(kind) }
-        };
-        let kinds: Arc<[_]> = fields.iter().enumerate().map(kind).collect();
-        let (slots, terms): (Vec<_>, Vec<_>) = kinds.iter().map(|kind| plan.slot(kind.clone())).unzip();
+        for (index, field) in fields.iter_mut().enumerate() {
+            field.kind = if point.contains(&index) { DataType::Float64 } else { widened_type(&field.kind) };
+        }
+        let (slots, terms): (Vec<_>, Vec<_>) = fields.iter().map(|field| plan.slot(field.kind.clone())).unzip();
         let (position_slot, position) = plan.slot(DataType::Int64);
-        let (monitor, [lat, lon]) = (Arc::clone(&plan.monitor), point.map(|index| slots[index]));
+
+        let targets = slots.iter().zip(&fields).map(|(slot, field)| (*slot, field.kind.clone())).collect_vec();
         plan.source(move |live| {
-            let wanted: Arc<[_]> = slots.into_iter().enumerate().filter(|(_, slot)| live.contains(slot)).collect();
-            let mut next = 0;
-            let batch = move |(len, read): Chunk| {
-                let (kinds, wanted, positions) = (Arc::clone(&kinds), Arc::clone(&wanted), next..next + len);
-                next += len;
-                pending(move || {
-                    let (columns, mut rows) = (read()?, Rows::at(&positions));
-                    for &(index, slot) in wanted.iter() {
-                        rows.set(slot, widen(&columns[index], &kinds[index])?);
-                    }
-                    rows.set(position_slot, array(Int64Array::from_iter_values(positions.map(|at| at as i64))));
-                    Ok(rows)
-                })
-            };
-            start().map(batch).boxed()
+            let wanted = targets.into_iter().map(|target| live.contains(&target.0).then_some(target));
+            batches_of(start(), wanted.collect(), position_slot)
         });
-        plan.each_batch(vec![lat, lon], Vec::new(), move |rows| {
-            let (lat, lon) = (rows.get(lat)?, rows.get(lon)?);
-            let points = lat.as_primitive::<Float64Type>().iter().zip(lon.as_primitive::<Float64Type>());
-            points.filter_map(|(lat, lon)| lat.zip(lon)).try_for_each(|(lat, lon)| check_degrees(lat, lon))?;
-            let placed = rows.filter(&and(&is_not_null(lat)?, &is_not_null(lon)?)?)?;
-            monitor.skipped.fetch_add((rows.len - placed.len) as u64, Relaxed);
-            *rows = placed;
-            Ok(())
-        });
+        skip_unplaced(plan, point.map(|index| slots[index]));
         super::count_rows(plan, count, limit);
 
-        set_place(
-            plan,
-            [id.map_or(position, |id| terms[id].clone()), terms[point[0]].clone(), terms[point[1]].clone()],
-        )?;
-        for (index, ((name, _), term)) in fields.iter().zip(terms).enumerate() {
-            let mut own = name.clone();
-            while PLACE.contains(&own.as_str()) || (own != *name && fields.iter().any(|(other, _)| *other == own)) {
-                own.insert_str(0, "src_");
-            }
-            if !(point.contains(&index) || id == Some(index)) {
-                plan.columns.set(&own, term, Origin::Other);
-            } else if own == *name && !name.starts_with('\0') {
+        let [lat, lon] = point.map(|index| terms[index].clone());
+        plan.set_place([id.map_or(position, |index| terms[index].clone()), lat, lon])?;
+        for (index, (Field { name, .. }, term)) in fields.iter().zip(terms).enumerate() {
+            let gives_place = point.contains(&index) || id == Some(index);
+            if !gives_place {
+                plan.columns.set(&column_name(name, &fields), term, Origin::Other);
+            } else if !PLACE.contains(&name.as_str()) {
                 plan.columns.set_hidden(name, term);
             }
         }
@@ -122,38 +116,52 @@ impl Records {
     }
 }
 
-/// The type of expressions that holds a source's values. What they have no type for, such as a date, is text.
-pub fn widened_type(kind: &DataType) -> DataType {
-    match kind {
-        DataType::Null | DataType::Boolean => kind.clone(),
-        DataType::Decimal128(_, 0) => DataType::Int64,
-        whole if whole.is_integer() => DataType::Int64,
-        real if real.is_numeric() => DataType::Float64,
-        DataType::Dictionary(_, values) => widened_type(values),
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)
-            if !item.data_type().is_nested() =>
-        {
-            list_of(widened_type(item.data_type()))
-        }
-        DataType::List(item) if matches!(item.data_type(), DataType::List(_)) => {
-            list_of(widened_type(item.data_type()))
-        }
-        _ => DataType::Utf8,
-    }
+/// `targets` has the slot and type of each field that is read.
+fn batches_of(
+    chunks: BoxStream<'static, Chunk>,
+    targets: Arc<[Option<(Slot, DataType)>]>,
+    position_slot: Slot,
+) -> Batches {
+    let mut next_position = 0;
+    let batch = move |Chunk { len, read }| {
+        let (targets, positions) = (Arc::clone(&targets), next_position..next_position + len);
+        next_position += len;
+        pending(move || {
+            let mut rows = Rows::at(&positions);
+            for (values, target) in read()?.iter().zip(targets.iter()) {
+                if let Some((slot, kind)) = target {
+                    rows.set(*slot, widen(values, kind)?);
+                }
+            }
+            rows.set(position_slot, array(Int64Array::from_iter_values(positions.map(|at| at as i64))));
+            Ok(rows)
+        })
+    };
+    chunks.map(batch).boxed()
 }
 
-/// Values as the type that [`widened_type`] gave. NaN becomes null, as it does in a raster.
-pub fn widen(values: &ArrayRef, kind: &DataType) -> Result<ArrayRef> {
-    if *kind == DataType::Utf8 && !values.data_type().is_string() {
-        let cells = Cells::of(values)?;
-        return Ok(array(StringArray::from_iter((0..values.len()).map(|row| cells.get(row).to_text()))));
+/// Drops and counts the rows that lack a coordinate. One that is off the globe stops the run.
+fn skip_unplaced(plan: &mut Plan, [lat, lon]: [Slot; 2]) {
+    let monitor = Arc::clone(&plan.monitor);
+    plan.each_batch(vec![lat, lon], Vec::new(), move |rows| {
+        let (lat, lon) = (rows.get(lat)?, rows.get(lon)?);
+        let points = lat.as_primitive::<Float64Type>().iter().zip(lon.as_primitive::<Float64Type>());
+        points.filter_map(|(lat, lon)| lat.zip(lon)).try_for_each(|(lat, lon)| check_degrees(lat, lon))?;
+        let placed = rows.filter(&and(&is_not_null(lat)?, &is_not_null(lon)?)?)?;
+        monitor.skipped.fetch_add((rows.len - placed.len) as u64, Relaxed);
+        *rows = placed;
+        Ok(())
+    });
+}
+
+/// A field called `id`, `lat` or `lon` becomes `src_id` and so on, with the prefix repeated until the name is free.
+fn column_name(field_name: &str, fields: &[Field]) -> String {
+    if !PLACE.contains(&field_name) {
+        return field_name.into();
     }
-    let exact = CastOptions { safe: false, ..CastOptions::default() };
-    let values = cast_with_options(values, kind, &exact).map_err(|error| Error::Other(error.to_string()))?;
-    Ok(match values.as_primitive_opt::<Float64Type>() {
-        Some(reals) if reals.values().iter().any(|real| real.is_nan()) => {
-            array(reals.unary_opt::<_, Float64Type>(|real| (!real.is_nan()).then_some(real)))
-        }
-        _ => values,
-    })
+    let mut name = format!("src_{field_name}");
+    while fields.iter().any(|field| field.name == name) {
+        name.insert_str(0, "src_");
+    }
+    name
 }

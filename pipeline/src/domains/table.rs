@@ -1,9 +1,12 @@
 //! `std::table`: the rows of a Parquet or CSV file.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 
+use datafusion::arrow::array::RecordBatchReader;
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::object_store::ObjectStoreExt;
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use futures::StreamExt;
@@ -12,12 +15,15 @@ use quadrat_engine::Error;
 use quadrat_raster::store::{Location, without_secrets};
 
 use super::delimited;
-use super::records::{Records, chunk_of, field_named, id_field};
+use super::records::{Chunk, Field, Records, field_named, id_field};
 use crate::expression::type_name;
 use crate::mistake::{Checked, Mistake, Within, mistake};
 use crate::plan::Plan;
 use crate::rows::BATCH_ROWS;
+use crate::widening::widened_type;
 use crate::workload::Table;
+
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 impl Table {
     /// Which of these are the latitude and the longitude.
@@ -44,21 +50,26 @@ pub async fn open(plan: &mut Plan, domain: &Table) -> Checked<Records> {
 }
 
 /// A table is read twice, so a pipe or a remote one is copied first.
-async fn local_copy(address: &str) -> Result<File, Box<dyn std::error::Error + Send + Sync>> {
-    let mut copy;
+async fn local_copy(address: &str) -> Result<File, AnyError> {
     if address.contains("://") {
-        let bytes = Location::parse(address)?.read().await?;
-        copy = tempfile::tempfile()?;
-        copy.write_all(&bytes)?;
-    } else {
-        let mut file = File::open(address)?;
-        if file.metadata()?.is_file() {
-            return Ok(file);
-        }
-        copy = tempfile::tempfile()?;
-        std::io::copy(&mut file, &mut copy)?;
+        return download(&Location::parse(address)?).await;
     }
-    copy.rewind()?;
+    let mut file = File::open(address)?;
+    if file.metadata()?.is_file() {
+        return Ok(file);
+    }
+    let mut copy = tempfile::tempfile()?;
+    std::io::copy(&mut file, &mut copy)?;
+    Ok(copy)
+}
+
+async fn download(location: &Location) -> Result<File, AnyError> {
+    let (store, path) = location.object();
+    let mut parts = store.get(path).await.map_err(|error| location.explain(&error))?.into_stream();
+    let mut copy = tempfile::tempfile()?;
+    while let Some(part) = parts.next().await {
+        copy.write_all(&part.map_err(|error| location.explain(&error))?)?;
+    }
     Ok(copy)
 }
 
@@ -66,27 +77,23 @@ fn open_parquet(domain: &Table, file: File) -> Checked<Records> {
     let unreadable = |error| format!("it is not valid Parquet: {error}");
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).map_err(unreadable)?;
-    // GeoParquet's column of shapes is no value to compute with, and a sink of that format needs its name.
-    let all = builder.schema().fields().iter().enumerate();
-    let kept = all.filter(|(_, field)| !(field.name() == "geometry" && field.data_type().is_binary())).collect_vec();
-    let fields = kept.iter().map(|(_, field)| (field.name().clone(), field.data_type().clone())).collect_vec();
-    let projection = ProjectionMask::roots(builder.parquet_schema(), kept.iter().map(|(index, _)| *index));
-
-    let names = fields.iter().map(|(name, _)| name).collect_vec();
-    let (point, id) =
-        (domain.point_fields(&names)?, id_field(domain.unit_id_key.as_deref(), &names).within("unit_id_key")?);
-    if let Some((name, kind)) = point.iter().map(|&index| &fields[index]).find(|(_, kind)| !kind.is_numeric()) {
-        mistake!("`{name}` must hold numbers, not {}", type_name(&super::widened_type(kind)));
-    }
     let count = usize::try_from(builder.metadata().file_metadata().num_rows()).ok();
+    // GeoParquet's column of shapes is no value to compute with, and a sink of that format needs its name.
+    let is_shapes = |field: &FieldRef| field.name() == "geometry" && field.data_type().is_binary();
+    let kept = builder.schema().fields().iter().positions(|field| !is_shapes(field));
+    let projection = ProjectionMask::roots(builder.parquet_schema(), kept);
     let reader = builder.with_projection(projection).with_batch_size(BATCH_ROWS).build().map_err(unreadable)?;
+
+    let fields = Field::all_of(&reader.schema());
+    let names = fields.iter().map(|field| &field.name).collect_vec();
+    let point = domain.point_fields(&names)?;
+    let id = id_field(domain.unit_id_key.as_deref(), &names).within("unit_id_key")?;
+    if let Some(Field { name, kind }) = point.iter().map(|&index| &fields[index]).find(|field| !field.kind.is_numeric())
+    {
+        mistake!("`{name}` must hold numbers, not {}", type_name(&widened_type(kind)));
+    }
     let shown = without_secrets(&domain.input_file);
-    let chunks = reader.map(move |batch| {
-        chunk_of(
-            batch
-                .map(|batch| batch.columns().to_vec())
-                .map_err(|error| Error::Other(format!("cannot read {shown}: {error}"))),
-        )
-    });
+    let failed = move |error| Error::Other(format!("cannot read {shown}: {error}"));
+    let chunks = reader.map(move |batch| Chunk::ready(batch.map_err(&failed)));
     Ok(Records { fields, point, id, count, start: Box::new(|| futures::stream::iter(chunks).boxed()) })
 }

@@ -3,129 +3,20 @@
 use datafusion::arrow::array::{Float64Array, Int64Array, StringArray};
 use datafusion::arrow::compute::is_not_null;
 use datafusion::arrow::compute::kernels::zip::zip;
-use datafusion::arrow::datatypes::DataType::{self, Boolean, Float64, Int64, List, Null, Utf8};
+use datafusion::arrow::datatypes::DataType::{Boolean, Float64, Int64, List, Null, Utf8};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::when;
-use itertools::Itertools;
 use quadrat_engine::output::Cell;
-use quadrat_engine::text::suggestion;
 
 use super::kernels::{self, by_row, kernel, real};
+use super::signatures::Arguments;
 use super::{Compiler, Node, Term, list_of, operators, type_name};
 use crate::mistake::{Checked, Mistake, mistake};
 
-/// Each function with its parameters. One that ends in `?` may be left out.
-const SIGNATURES: [(&str, &[&str]); 31] = [
-    ("sum", &["a", "b"]),
-    ("greet", &["first_name", "last_name?"]),
-    ("dbgfib", &["n"]),
-    ("if", &["cond", "then", "else"]),
-    ("coalesce", &["a", "b"]),
-    ("min", &["a", "b"]),
-    ("max", &["a", "b"]),
-    ("abs", &["x"]),
-    ("floor", &["x"]),
-    ("ceil", &["x"]),
-    ("sqrt", &["x"]),
-    ("exp", &["x"]),
-    ("ln", &["x"]),
-    ("sin", &["x"]),
-    ("cos", &["x"]),
-    ("pow", &["x", "y"]),
-    ("round", &["x", "digits?"]),
-    ("int", &["x"]),
-    ("float", &["x"]),
-    ("str", &["x"]),
-    ("fixed", &["x", "digits"]),
-    ("pad", &["x", "width", "fill?"]),
-    ("ns", &["x", "places"]),
-    ("ew", &["x", "places"]),
-    ("trim", &["x"]),
-    ("lower", &["x"]),
-    ("upper", &["x"]),
-    ("split", &["x", "sep"]),
-    ("extract", &["x", "pattern"]),
-    ("range", &["start", "stop", "step?"]),
-    ("h3", &["lat", "lon", "resolution"]),
-];
-
 const MAX_DIGITS: i64 = 100;
 const MAX_WIDTH: i64 = 10_000;
-
-/// A call's arguments, which its function takes in the order of its parameters.
-struct Arguments<'a> {
-    compiler: Compiler<'a>,
-    /// With what a message calls each.
-    rest: std::vec::IntoIter<(String, Option<&'a Node>)>,
-}
-
-impl<'a> Arguments<'a> {
-    fn bind(compiler: Compiler<'a>, function: &str, given: &'a [(Option<String>, Node)]) -> Checked<Self> {
-        let Some((_, parameters)) = SIGNATURES.iter().find(|(name, _)| *name == function) else {
-            mistake!("there is no function `{function}`{}", suggestion(function, SIGNATURES.map(|(name, _)| name)));
-        };
-        let signature = format!("{function}({})", parameters.join(", "));
-        let names = parameters.iter().map(|name| name.trim_end_matches('?')).collect_vec();
-        let mut nodes = vec![None; names.len()];
-        for (position, (name, node)) in given.iter().enumerate() {
-            let index = match name {
-                None if position >= names.len() => mistake!("{signature} is given {} arguments", given.len()),
-                None if position > 0 && given[position - 1].0.is_some() => {
-                    mistake!("arguments without names must come first")
-                }
-                None => position,
-                Some(name) => match names.iter().position(|own| own == name) {
-                    Some(index) => index,
-                    None => mistake!("{signature} has no argument `{name}`{}", suggestion(name, &names)),
-                },
-            };
-            if nodes[index].replace(node).is_some() {
-                mistake!("{signature} is given `{}` twice", names[index]);
-            }
-        }
-        if let Some((name, _)) =
-            parameters.iter().zip(&nodes).find(|(name, node)| node.is_none() && !name.ends_with('?'))
-        {
-            mistake!("{signature} needs `{name}`");
-        }
-        let labels = names.iter().map(|name| format!("`{name}` of `{function}`"));
-        Ok(Self { compiler, rest: labels.zip(nodes).collect_vec().into_iter() })
-    }
-
-    /// Whether the next argument is given.
-    fn has_next(&self) -> bool {
-        matches!(self.rest.as_slice(), [(_, Some(_)), ..])
-    }
-
-    fn labelled(&mut self) -> Checked<(Term, String)> {
-        let (what, node) = self.rest.next().unwrap_or_default();
-        Ok((self.compiler.term(node.unwrap_or(&Node::Literal(ScalarValue::Null)))?, what))
-    }
-
-    fn any(&mut self) -> Checked<Term> {
-        Ok(self.labelled()?.0)
-    }
-
-    fn typed(&mut self, kind: DataType) -> Checked<Term> {
-        self.labelled().and_then(|(term, what)| term.into_type(&kind, &what))
-    }
-
-    fn or(&mut self, kind: DataType, default: ScalarValue) -> Checked<Term> {
-        if self.has_next() { self.typed(kind) } else { Ok(Term::literal(default)) }
-    }
-
-    fn whole(&mut self, least: i64, most: i64) -> Checked<Term> {
-        let (term, what) = self.labelled()?;
-        if self.compiler.is_in_branch {
-            return Ok(kernels::bounded(term.into_type(&Int64, &what)?, least..=most, &what));
-        }
-        term.into_whole(least..=most, &what)
-    }
-
-    fn pair(&mut self, what: &str) -> Checked<(Vec<Term>, DataType)> {
-        operators::unified(vec![self.any()?, self.any()?], what)
-    }
-}
+/// The next Fibonacci number does not fit 64 bits.
+const MAX_FIBONACCI: i64 = 92;
 
 pub fn call(compiler: Compiler, name: &str, given: &[(Option<String>, Node)]) -> Checked<Term> {
     let mut next = Arguments::bind(compiler, name, given)?;
@@ -142,12 +33,10 @@ pub fn call(compiler: Compiler, name: &str, given: &[(Option<String>, Node)]) ->
         "round" => Ok(real(name, vec![next.typed(Float64)?, next.or(Int64, 0i64.into())?.widened(&Float64)], round)),
         "sum" => operators::infix("+", next.any()?, next.any()?),
         "abs" => match next.labelled()? {
-            (x, _) if x.kind == Int64 => Ok(whole(name, x, |x| fitted(number(x).signum() as i128 * integer(x)))),
+            (x, _) if x.kind == Int64 => Ok(whole(name, x, |x| fitted(integer(x).abs()))),
             (x, what) => Ok(real(name, vec![x.into_type(&Float64, &what)?], |x, _| x.abs())),
         },
-        "dbgfib" => {
-            Ok(whole(name, next.whole(0, 92)?, |n| fitted((0..integer(n)).fold((0, 1), |(a, b), _| (b, a + b)).0)))
-        }
+        "dbgfib" => Ok(whole(name, next.whole(0, MAX_FIBONACCI)?, |n| fitted(fibonacci(integer(n))))),
         "if" => {
             let condition = next.typed(Boolean)?.expr;
             next.compiler.is_in_branch = true;
@@ -211,7 +100,7 @@ fn call_for_text(name: &str, mut next: Arguments) -> Checked<Term> {
                 .transpose()?;
             Ok(kernel(name, arguments, Utf8, move |arrays| kernels::extract(arrays, known.clone())))
         }
-        _ => {
+        "greet" => {
             let word = |text: &str| Term::literal(text.into());
             let mut parts = vec![word("Hello "), next.typed(Utf8)?];
             if next.has_next() {
@@ -220,6 +109,7 @@ fn call_for_text(name: &str, mut next: Arguments) -> Checked<Term> {
             parts.extend([word(", we are on unit "), next.compiler.columns.need("id")?, word(".")]);
             Ok(kernels::joined(parts, true))
         }
+        _ => mistake!("there is no function `{name}`"),
     }
 }
 
@@ -247,6 +137,10 @@ fn letters(cell: Cell<'_>) -> &str {
 
 fn fitted(number: i128) -> Result<Option<i64>> {
     number.try_into().map(Some).map_err(|_| exec_datafusion_err!("overflow: {number} does not fit a 64-bit integer"))
+}
+
+fn fibonacci(n: i128) -> i128 {
+    (0..n).fold((0, 1), |(current, next), _| (next, current + next)).0
 }
 
 fn truncated(cell: Cell) -> Result<Option<i64>> {

@@ -64,6 +64,7 @@ pub fn by_row<A: Array + FromIterator<Option<T>> + 'static, T>(
 pub fn real(name: &str, arguments: Vec<Term>, work: impl Fn(f64, f64) -> f64 + Send + Sync + 'static) -> Term {
     kernel(name, arguments, DataType::Float64, move |arrays| {
         let [x, y] = [&arrays[0], &arrays[arrays.len() - 1]].map(|side| side.as_primitive::<Float64Type>());
+        // Adding zero turns -0 into 0.
         let values = x.values().iter().zip(y.values()).map(|(&x, &y)| work(x, y) + 0.0).collect_vec();
         let finite = NullBuffer::from_iter(values.iter().map(|value| value.is_finite()));
         let valid = NullBuffer::union(NullBuffer::union(x.nulls(), y.nulls()).as_ref(), Some(&finite));

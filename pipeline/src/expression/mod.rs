@@ -7,6 +7,7 @@
 mod functions;
 mod kernels;
 mod operators;
+mod signatures;
 mod syntax;
 mod term;
 

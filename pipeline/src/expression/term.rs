@@ -144,6 +144,11 @@ impl Formula {
         Ok(Self { reads, kind: term.kind.clone(), schema, physical, label: Arc::clone(label) })
     }
 
+    /// The slots that any of these read.
+    pub fn all_reads<'a>(formulas: impl IntoIterator<Item = &'a Self>) -> Vec<Slot> {
+        formulas.into_iter().flat_map(|formula| formula.reads.iter().copied()).collect()
+    }
+
     pub fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
         if rows.len == 0 {
             return Ok(new_empty_array(&self.kind));

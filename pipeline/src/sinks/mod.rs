@@ -1,26 +1,31 @@
 //! Where rows go. Tables are written by the engine's writers, and GeoTIFF by [`geotiff`].
 
+mod dtype;
 mod geotiff;
+mod image;
+mod paths;
 mod tiles;
 mod writers;
 
-use std::path::{Component, Path, PathBuf};
+use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fmt, io};
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::array::RecordBatch;
 use futures::executor::block_on;
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use quadrat_engine::output::{Format, OutputFile, write_csv};
 use quadrat_engine::{Answer, Result};
 
+use self::paths::check_path;
+pub use self::paths::create_folder_of;
 pub use self::writers::Writers;
-use crate::expression::{Formula, Term};
+use crate::expression::Term;
 use crate::mistake::{Checked, Within, mistake};
 use crate::plan::Plan;
-use crate::rows::{Rows, Slot};
+use crate::rows::Slot;
+use crate::selection::{Selection, schema_of};
 use crate::workload::{File, Output};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -33,22 +38,8 @@ pub struct Sink {
     path: PathBuf,
     /// How many of the inputs are written as columns. The rest say where each row is.
     column_count: usize,
-    inputs: Inputs,
+    inputs: Selection,
     write: Write,
-}
-
-/// What a sink takes from each row.
-struct Inputs {
-    formulas: Vec<Formula>,
-    schema: SchemaRef,
-}
-
-impl Inputs {
-    fn batch(&self, rows: &Rows) -> Result<RecordBatch> {
-        let columns = self.formulas.iter().map(|formula| formula.evaluate(rows)).try_collect()?;
-        let size = RecordBatchOptions::new().with_row_count(Some(rows.len));
-        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &size)?)
-    }
 }
 
 impl Sink {
@@ -60,14 +51,13 @@ impl Sink {
         place: Vec<(String, Term)>,
         write: Write,
     ) -> Checked<Self> {
-        let all = || columns.iter().chain(&place);
-        let inputs =
-            Inputs { formulas: all().map(|(_, term)| plan.formula(term)).try_collect()?, schema: schema_of(all()) };
-        Ok(Self { label: plan.label.clone(), path: path.into(), column_count: columns.len(), inputs, write })
+        let column_count = columns.len();
+        let inputs = Selection::new(plan, &[columns, place].concat())?;
+        Ok(Self { label: plan.label.clone(), path: path.into(), column_count, inputs, write })
     }
 
-    pub fn reads(&self) -> impl Iterator<Item = Slot> {
-        self.inputs.formulas.iter().flat_map(|formula| formula.reads.iter().copied())
+    pub fn reads(&self) -> Vec<Slot> {
+        self.inputs.reads()
     }
 }
 
@@ -116,14 +106,13 @@ fn table(plan: &Plan, file: &File, format: Format, delimiter: u8) -> Checked<Sin
     if format == Format::GeoParquet && columns.iter().any(|(name, _)| name == "geometry") {
         mistake!("GeoParquet needs the name `geometry` for itself; leave that column out, or copy it to another name");
     }
-    // No column has these names.
+    // The writers find the point by these names, which no column has.
     let point = matches!(format, Format::GeoParquet | Format::GeoJson).then(|| ["\0lat", "\0lon"].map(String::from));
-    let place = point
-        .iter()
-        .flatten()
-        .map(|name| Ok((name.clone(), plan.columns.need(&name[1..])?)))
-        .collect::<Checked<_>>()?;
-    let schema = schema_of(columns.iter());
+    let place = match point.clone() {
+        Some([lat, lon]) => vec![(lat, plan.columns.need("lat")?), (lon, plan.columns.need("lon")?)],
+        None => Vec::new(),
+    };
+    let schema = schema_of(&columns);
     let write = move |batches, out: &mut OutputFile| {
         let answer = Answer::of_batches(schema, point, batches);
         match format {
@@ -143,46 +132,4 @@ fn named_columns(plan: &Plan, names: &[String]) -> Checked<Vec<(String, Term)>> 
     }
     let column = |(index, name): (usize, &String)| Ok((name.clone(), plan.columns.get(name).within(index)?));
     names.iter().enumerate().map(column).collect::<Checked<_>>().within("columns")
-}
-
-fn schema_of<'a>(columns: impl Iterator<Item = &'a (String, Term)>) -> SchemaRef {
-    Arc::new(Schema::new(Vec::from_iter(columns.map(|(name, term)| Field::new(name, term.kind.clone(), true)))))
-}
-
-fn check_path(path: &Path, earlier: &[Sink], inputs: &[String]) -> Checked<()> {
-    let (own, shown, written) = (resolved(path), path.display(), path.to_string_lossy());
-    if written.contains("://") {
-        mistake!("`output_file` must be a path on this machine");
-    }
-    if path.is_dir() || written.is_empty() || written.ends_with('/') {
-        mistake!("`output_file` must name a file, and `{shown}` is a folder");
-    }
-    if let Some(file) = own.ancestors().skip(1).find(|folder| folder.exists() && !folder.is_dir()) {
-        mistake!("{shown} cannot be written, because {} is not a folder", file.display());
-    }
-    if let Some(other) = earlier.iter().find(|other| resolved(&other.path) == own) {
-        mistake!("{} writes {shown} too", other.label);
-    }
-    if inputs.iter().any(|input| resolved(input.strip_prefix("file://").unwrap_or(input).as_ref()) == own) {
-        mistake!("{shown} is an input of the workload, and would be replaced");
-    }
-    Ok(())
-}
-
-/// Where a path leads, whether or not its folders exist yet.
-fn resolved(path: &Path) -> PathBuf {
-    let mut whole = PathBuf::new();
-    for part in std::path::absolute(path).unwrap_or_else(|_| path.into()).components() {
-        if part == Component::ParentDir {
-            whole.pop();
-        } else {
-            whole.push(part);
-            whole = whole.canonicalize().unwrap_or(whole);
-        }
-    }
-    whole
-}
-
-pub fn create_folder_of(file: &Path) -> io::Result<()> {
-    file.parent().map_or(Ok(()), std::fs::create_dir_all)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -26,7 +27,8 @@ struct Bucket {
 pub struct Tiles {
     /// By row and column of tiles.
     buckets: BTreeMap<(i64, i64), Bucket>,
-    record_bytes: usize,
+    bands: usize,
+    reduce: Option<Reduce>,
     held_bytes: usize,
     /// The output's, which has room for it where `/tmp` may not.
     folder: PathBuf,
@@ -36,15 +38,24 @@ pub struct Tiles {
 
 /// A tile that will get no more rows.
 pub struct Tile {
-    place: (i64, i64),
-    records: Vec<u8>,
-    record_bytes: usize,
+    pub across_and_down: (usize, usize),
+    /// Each band's cells, with NaN for no value.
+    pub bands: Vec<Vec<f64>>,
+}
+
+pub enum PaintError {
+    /// Several rows fell in this cell of the image, and there is no `reduce`.
+    SharedCell {
+        row: i64,
+        col: i64,
+    },
+    Spill(io::Error),
 }
 
 impl Tiles {
-    pub fn new(bands: usize, output: &Path) -> Self {
-        let (record_bytes, folder) = (size_of::<u16>() + bands * size_of::<f64>(), output.with_file_name(""));
-        Self { buckets: BTreeMap::new(), record_bytes, held_bytes: 0, folder, spill: None, spill_bytes: 0 }
+    pub fn new(bands: usize, reduce: Option<Reduce>, output: &Path) -> Self {
+        let folder = output.with_file_name("");
+        Self { buckets: BTreeMap::new(), bands, reduce, held_bytes: 0, folder, spill: None, spill_bytes: 0 }
     }
 
     /// `cells` has the row and column in the image of each row of `bands`, if it has any.
@@ -57,9 +68,8 @@ impl Tiles {
             while let Some((index, (row, col))) = cells.next_if(|(_, cell)| place_of(*cell) == place) {
                 held.extend_from_slice(&((row % SIDE * SIDE + col % SIDE) as u16).to_ne_bytes());
                 for band in bands {
-                    held.extend_from_slice(
-                        &if band.is_valid(index) { band.value(index) } else { f64::NAN }.to_ne_bytes(),
-                    );
+                    let value = if band.is_valid(index) { band.value(index) } else { f64::NAN };
+                    held.extend_from_slice(&value.to_ne_bytes());
                 }
             }
             self.held_bytes += held.len() - before;
@@ -72,6 +82,7 @@ impl Tiles {
             Some(file) => file,
             none => none.insert(tempfile::tempfile_in(&self.folder)?),
         };
+        // Once every spilled row has been taken out, the file's space can serve again.
         if self.buckets.values().all(|bucket| bucket.spilled.is_empty()) {
             self.spill_bytes = 0;
         }
@@ -86,59 +97,79 @@ impl Tiles {
     }
 
     /// Takes out the tiles that lie wholly within these rows of the image.
-    pub fn take_rows(&mut self, rows: Range<i64>) -> impl Iterator<Item = Result<Tile>> {
+    pub fn take_rows(&mut self, rows: Range<i64>) -> impl Iterator<Item = Result<Tile, PaintError>> {
         let (first, end) = ((rows.start + SIDE - 1) / SIDE, rows.end / SIDE);
-        let (spill, record_bytes, held_bytes) = (&self.spill, self.record_bytes, &mut self.held_bytes);
-        self.buckets.extract_if((first, 0)..(end.max(first), 0), |_, _| true).map(
-            move |(place, Bucket { spilled, held })| {
-                *held_bytes -= held.len();
-                let mut records = Vec::new();
-                for (range, file) in spilled.iter().zip(spill.iter().cycle()) {
-                    let start = records.len();
-                    records.resize(start + (range.end - range.start) as usize, 0);
-                    file.read_exact_at(&mut records[start..], range.start)?;
+        let Self { buckets, bands, reduce, held_bytes, spill, .. } = self;
+        buckets.extract_if((first, 0)..(end.max(first), 0), |_, _| true).map(move |(place, bucket)| {
+            *held_bytes -= bucket.held.len();
+            let mut canvas = Canvas::new(place, *bands, *reduce);
+            // One spill at a time, because a coarse grid's tile may have all the rows of the domain.
+            if let Some(file) = spill {
+                for extent in bucket.spilled {
+                    let mut records = vec![0; (extent.end - extent.start) as usize];
+                    file.read_exact_at(&mut records, extent.start).map_err(PaintError::Spill)?;
+                    canvas.paint(&records)?;
                 }
-                Ok(Tile {
-                    place,
-                    records: if records.is_empty() { held } else { [records, held].concat() },
-                    record_bytes,
-                })
-            },
-        )
+            }
+            canvas.paint(&bucket.held)?;
+            Ok(canvas.into_tile())
+        })
     }
 }
 
-impl Tile {
-    pub fn across_and_down(&self) -> (usize, usize) {
-        (self.place.1 as usize, self.place.0 as usize)
+/// A tile whose rows are being reduced.
+struct Canvas {
+    /// Its row and column among the tiles.
+    place: (i64, i64),
+    reduce: Option<Reduce>,
+    /// For each band, each cell's value so far and the number of rows in it.
+    bands: Vec<(Vec<f64>, Vec<u64>)>,
+}
+
+impl Canvas {
+    fn new(place: (i64, i64), bands: usize, reduce: Option<Reduce>) -> Self {
+        Self { place, reduce, bands: vec![(vec![f64::NAN; CELLS], vec![0; CELLS]); bands] }
     }
 
-    /// A band's cells, with NaN for no value. With no `reduce`, the error is a row and column that rows share.
-    pub fn paint(&self, band: usize, reduce: Option<Reduce>) -> Result<Vec<f64>, (i64, i64)> {
-        let (mut values, mut counts) = (vec![f64::NAN; CELLS], vec![0u32; CELLS]);
-        for record in self.records.chunks_exact(self.record_bytes) {
-            let cell = usize::from(u16::from_ne_bytes([record[0], record[1]]));
-            let value = record[2..].as_chunks().0.get(band).map_or(f64::NAN, |bytes| f64::from_ne_bytes(*bytes));
-            let (old, count) = (values[cell], counts[cell]);
-            values[cell] = match reduce {
-                None if count > 0 => {
-                    return Err((self.place.0 * SIDE + cell as i64 / SIDE, self.place.1 * SIDE + cell as i64 % SIDE));
-                }
-                None => value,
-                Some(_) if value.is_nan() => continue,
-                Some(Reduce::Count) => f64::from(count) + 1.0,
-                Some(_) if count == 0 => value,
-                Some(Reduce::First) => old,
-                Some(Reduce::Last) => value,
-                Some(Reduce::Min) => old.min(value),
-                Some(Reduce::Max) => old.max(value),
-                Some(Reduce::Sum | Reduce::Mean) => old + value,
-            };
-            counts[cell] += 1;
+    fn paint(&mut self, records: &[u8]) -> Result<(), PaintError> {
+        let record_bytes = size_of::<u16>() + self.bands.len() * size_of::<f64>();
+        for (band, (values, counts)) in self.bands.iter_mut().enumerate() {
+            for record in records.chunks_exact(record_bytes) {
+                let cell = usize::from(u16::from_ne_bytes([record[0], record[1]]));
+                let value = f64::from_ne_bytes(record[2..].as_chunks().0[band]);
+                let (old, count) = (values[cell], counts[cell]);
+                values[cell] = match self.reduce {
+                    None if count > 0 => {
+                        let (row, col) = (cell as i64 / SIDE, cell as i64 % SIDE);
+                        return Err(PaintError::SharedCell {
+                            row: self.place.0 * SIDE + row,
+                            col: self.place.1 * SIDE + col,
+                        });
+                    }
+                    None => value,
+                    Some(_) if value.is_nan() => continue,
+                    Some(Reduce::Count) => count as f64 + 1.0,
+                    Some(_) if count == 0 => value,
+                    Some(Reduce::First) => old,
+                    Some(Reduce::Last) => value,
+                    Some(Reduce::Min) => old.min(value),
+                    Some(Reduce::Max) => old.max(value),
+                    Some(Reduce::Sum | Reduce::Mean) => old + value,
+                };
+                counts[cell] += 1;
+            }
         }
-        if reduce == Some(Reduce::Mean) {
-            values.iter_mut().zip(counts).for_each(|(sum, count)| *sum /= f64::from(count));
-        }
-        Ok(values)
+        Ok(())
+    }
+
+    fn into_tile(self) -> Tile {
+        let finish = |(mut values, counts): (Vec<f64>, Vec<u64>)| {
+            if self.reduce == Some(Reduce::Mean) {
+                values.iter_mut().zip(counts).for_each(|(sum, count)| *sum /= count as f64);
+            }
+            values
+        };
+        let across_and_down = (self.place.1 as usize, self.place.0 as usize);
+        Tile { across_and_down, bands: self.bands.into_iter().map(finish).collect() }
     }
 }

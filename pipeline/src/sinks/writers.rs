@@ -43,6 +43,35 @@ fn failed(label: &str, path: &std::path::Path, error: Error) -> Error {
     }
 }
 
+impl Writer {
+    /// Starts writing on a thread of its own. The file ends when the sender is dropped.
+    fn start(sink: Sink, mut file: OutputFile, monitor: &Arc<Monitor>) -> (mpsc::Sender<Rows>, Self) {
+        let Sink { label, path, inputs, write, .. } = sink;
+        let (sender, mut receiver) = mpsc::channel::<Rows>(QUEUE);
+        let watcher = Arc::clone(monitor);
+        let batches = futures::stream::poll_fn(move |context| {
+            receiver.poll_recv(context).map(|received| match received {
+                Some(rows) => Some(inputs.batch(&rows)),
+                // A stopped run must not look to a writer like one that has ended.
+                None if watcher.is_stopped() => Some(Err(Error::Other("the run has stopped".into()))),
+                None => None,
+            })
+        });
+        let temporary = file.temporary_path().map(PathBuf::from);
+        let task = tokio::task::spawn_blocking({
+            let (monitor, label, path) = (Arc::clone(monitor), Arc::clone(&label), path.clone());
+            move || match write(batches.boxed(), &mut file).and_then(|()| Ok(file.writer().flush()?)) {
+                Ok(()) => Some(file),
+                Err(error) => {
+                    monitor.stop(Some(failed(&label, &path, error)));
+                    None
+                }
+            }
+        });
+        (sender, Self { label, path, temporary, task: Some(task), complete: None })
+    }
+}
+
 impl Writers {
     /// Opens every file first, so that a wrong path is found before any command runs.
     pub fn start(sinks: Vec<Sink>, monitor: &Arc<Monitor>) -> Result<Self> {
@@ -51,22 +80,8 @@ impl Writers {
             file.map_err(|error| failed(&sink.label, &sink.path, error.into()))
         };
         let files: Vec<_> = sinks.iter().map(create).collect::<Result<_>>()?;
-        let start = |(Sink { label, path, inputs, write, .. }, mut file): (Sink, OutputFile)| {
-            let (sender, mut receiver) = mpsc::channel::<Rows>(QUEUE);
-            let (monitor, watcher) = (Arc::clone(monitor), Arc::clone(monitor));
-            // A stopped run must not look to a writer like one that has ended.
-            let end = futures::stream::iter([()]).filter(move |()| std::future::ready(watcher.is_stopped()));
-            let batches = futures::stream::poll_fn(move |context| receiver.poll_recv(context))
-                .map(move |rows| inputs.batch(&rows));
-            let batches = batches.chain(end.map(|()| Err(Error::Other("the run has stopped".into())))).boxed();
-            let (temporary, place) = (file.temporary_path().map(PathBuf::from), (Arc::clone(&label), path.clone()));
-            let task = tokio::task::spawn_blocking(move || {
-                let written = write(batches, &mut file).and_then(|()| Ok(file.writer().flush()?));
-                written.map_err(|error| monitor.stop(Some(failed(&place.0, &place.1, error)))).ok().map(|()| file)
-            });
-            (sender, Writer { label, path, temporary, task: Some(task), complete: None })
-        };
-        let (senders, writers) = sinks.into_iter().zip(files).map(start).unzip();
+        let (senders, writers) =
+            sinks.into_iter().zip(files).map(|(sink, file)| Writer::start(sink, file, monitor)).unzip();
         Ok(Self { senders, writers, rows: 0 })
     }
 

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use quadrat_engine::{Error, Result};
 use serde_json::{Value, json};
 
+use super::arguments::{constant_text, constant_whole};
 use super::pixels::PixelReader;
-use super::{constant_text, constant_whole};
 use crate::columns::check_assignable;
 use crate::expression::{Formula, Term};
 use crate::mistake::{Checked, Within};
@@ -81,10 +81,15 @@ impl Sampler {
         let blend = |(at, values): (&Coord, &[Option<f64>])| {
             let (x, y, own) = (offset(at.x).abs(), offset(at.y).abs(), values[0]?);
             let weights = [(1.0 - x) * (1.0 - y), x * (1.0 - y), (1.0 - x) * y, x * y];
-            let present =
-                values.iter().zip(weights).filter_map(|(value, weight)| Some((weight * ((*value)? - own), weight)));
-            let (sum, weight) = present.fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
-            Some(own + sum / weight)
+            // Differences from the pixel's own value are blended, so that a level surface comes back exactly.
+            let (mut sum, mut total_weight) = (0.0, 0.0);
+            for (value, weight) in values.iter().zip(weights) {
+                if let Some(value) = value {
+                    sum += weight * (value - own);
+                    total_weight += weight;
+                }
+            }
+            Some(own + sum / total_weight)
         };
         Ok(array(Float64Array::from_iter(positions.iter().zip(values.chunks(4)).map(blend))))
     }

@@ -1,8 +1,5 @@
 //! `std::template`.
 
-use std::io;
-use std::path::Path;
-
 use datafusion::arrow::array::StringArray;
 use datafusion::arrow::datatypes::DataType;
 use itertools::{Either, Itertools};
@@ -13,11 +10,12 @@ use regex::Regex;
 use sha2::Digest;
 use tera::{Context, Tera, Value};
 
-use super::{constant_text, ids, in_order, preview, word};
+use super::arguments::{constant_text, ids, word};
+use super::effects::{in_order, preview};
 use crate::expression::{Formula, Masked};
 use crate::mistake::{Checked, Mistake, Within, mistake};
-use crate::monitor::Reporter;
 use crate::plan::Plan;
+use crate::reporter::Reporter;
 use crate::rows::{Rows, Slot, array};
 use crate::sinks::create_folder_of;
 use crate::workload::{Step, Template};
@@ -74,7 +72,7 @@ pub fn add(plan: &mut Plan, step: &Step, arguments: &Template) -> Checked<()> {
         return preview(plan, vec![path], &unknown, |path| format!("write {}", path[0].as_deref().unwrap_or("?")));
     }
     let formulas = renderer.variables.iter().map(|(_, formula)| formula).chain(&renderer.holes).chain(&renderer.path);
-    let reads = formulas.chain([&renderer.ids]).flat_map(|formula| formula.reads.clone()).collect();
+    let reads = Formula::all_reads(formulas.chain([&renderer.ids]));
     plan.cut_batches(RENDERED_ROWS);
     in_order(plan, reads, move |rows| renderer.run(&rows));
     Ok(())
@@ -91,6 +89,7 @@ fn read(plan: &mut Plan, path: &str) -> Checked<String> {
 fn variables(plan: &Plan, tera: &Tera, text: &str) -> Checked<Vec<(String, Formula)>> {
     let mut found = Vec::new();
     for name in tera.get_template_variables(NAME).map_err(Mistake::new)?.into_iter().sorted() {
+        // As in `name | default(...)`, `name is defined`, `name or ...` and `name?.key`.
         let guarded = format!(r"\b{}\s*(\|\s*default|\sis\s+(not\s+)?(un)?defined|\sor\s|\?)", regex::escape(name));
         match plan.columns.get(name) {
             Ok(term) => found.push((name.into(), plan.formula(&term)?)),
@@ -127,21 +126,15 @@ impl Renderer {
         let (mut kept, mut outputs) = (Vec::new(), Vec::new());
         // Files are written in order, so that of two rows with one path the later wins.
         for (row, text) in texts.into_iter().enumerate().take_while(|_| !self.reporter.monitor.is_stopped()) {
-            let failure = match (text, paths.as_ref().map(|paths| paths.get(row).to_text())) {
-                (Err(reason), _) => reason,
-                (_, Some(None)) => "a hole in `output_file` is null".into(),
-                (Ok(text), path) => {
-                    if let Some(path) = path.flatten() {
-                        let failed =
-                            |error| Error::Other(format!("{}: cannot write {path}: {error}", self.reporter.label()));
-                        write(path.as_ref(), &text).map_err(failed)?;
-                    }
+            let path = paths.as_ref().map(|paths| paths.get(row).to_text().ok_or("a hole in `output_file` is null"));
+            match text.and_then(|text| Ok((text, path.transpose()?))) {
+                Ok((text, path)) => {
+                    path.map_or(Ok(()), |path| self.write(&path, &text))?;
                     kept.push(row as u32);
                     outputs.push(text);
-                    continue;
                 }
-            };
-            self.reporter.fail(ids.get(row).to_text().as_deref(), &failure);
+                Err(reason) => self.reporter.fail(ids.get(row).to_text().as_deref(), &reason),
+            }
         }
         Ok(rows.take(kept)?.with(self.output.map(|slot| (slot, array(StringArray::from(outputs))))))
     }
@@ -160,11 +153,14 @@ impl Renderer {
         };
         Ok(if holes.is_empty() { masked } else { Masked::parts(&masked, holes).map(part).collect() })
     }
-}
 
-fn write(path: &Path, text: &str) -> io::Result<()> {
-    create_folder_of(path)?;
-    let mut file = OutputFile::create(Destination::File(path))?;
-    file.writer().write_all(text.as_bytes())?;
-    file.commit()
+    fn write(&self, path: &str, text: &str) -> Result<()> {
+        let write = || {
+            create_folder_of(path.as_ref())?;
+            let mut file = OutputFile::create(Destination::File(path.as_ref()))?;
+            file.writer().write_all(text.as_bytes())?;
+            file.commit()
+        };
+        write().map_err(|error| Error::Other(format!("{}: cannot write {path}: {error}", self.reporter.label())))
+    }
 }

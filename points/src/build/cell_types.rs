@@ -1,10 +1,7 @@
-//! The types of a text table's columns, and their cells as Arrow values.
+//! Finds the type of each column of a text table, from its role, from GBIF's schema, or from its cells.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, BooleanBuilder, Float64Builder, Int64Builder, ListBuilder, StringBuilder};
 use datafusion::arrow::datatypes::DataType;
-use quadrat_engine::delimited::{Forms, boolean, decimal, is_missing, whole};
+use quadrat_engine::delimited::{Forms, coordinate, decimal, is_missing, whole};
 
 use super::input::UNNAMED;
 use crate::store::manifest::Roles;
@@ -19,12 +16,14 @@ const GBIF_OPEN: &str = "gbifid hascoordinate hasgeospatialissues repatriated is
 /// A column with more cells than this that are no numbers was never meant to hold numbers.
 const MAX_STRAYS: usize = 100;
 
+/// What the cells so far say of one column.
 pub struct Evidence {
     rule: Rule,
     forms: Forms,
     numbers: usize,
-    /// How many cells made it text, and the first of them.
-    strays: (usize, Option<String>),
+    /// How many cells made it text.
+    strays: usize,
+    first_stray: Option<String>,
 }
 
 enum Rule {
@@ -52,37 +51,22 @@ impl Evidence {
             }
             _ => Rule::Infer,
         };
-        Self { rule, forms: Forms::default(), numbers: 0, strays: (0, None) }
+        Self { rule, forms: Forms::default(), numbers: 0, strays: 0, first_stray: None }
     }
 
-    /// Whether its cells need looking at.
+    /// Whether its cells must go to [`Self::weigh`].
     pub fn is_open(&self) -> bool {
-        !matches!(self.rule, Rule::Fixed(_))
+        !matches!(self.rule, Rule::Fixed(_) | Rule::Coordinate)
     }
 
     /// Takes a cell into account, or says what it should have been.
     pub fn weigh(&mut self, cell: &str) -> Result<(), &'static str> {
         let (is_sound, wanted) = match self.rule {
             _ if cell.is_empty() => return Ok(()),
-            Rule::Fixed(_) => return Ok(()),
-            Rule::Infer if self.strays.0 > MAX_STRAYS => return Ok(()),
+            Rule::Fixed(_) | Rule::Coordinate => return Ok(()),
             Rule::Infer => {
-                let own = Forms::of(cell);
-                self.forms = self.forms | own;
-                if own.is_text() || own.has_commas() && self.strays.1.is_none() {
-                    self.strays.0 += 1;
-                    self.strays.1.get_or_insert_with(|| cell.into());
-                } else {
-                    self.numbers += usize::from(!is_missing(cell));
-                }
+                self.infer_from(cell);
                 return Ok(());
-            }
-            Rule::Coordinate => {
-                // One coordinate with a mark tells how the file writes decimals.
-                if !self.forms.has_mark() {
-                    self.forms = self.forms | Forms::of(cell);
-                }
-                (decimal(cell).is_some(), "a number of degrees")
             }
             Rule::Real => (decimal(cell).is_some(), "a number"),
             Rule::Whole => (whole(cell).is_some(), "a whole number"),
@@ -91,6 +75,29 @@ impl Evidence {
             }
         };
         if is_sound || is_missing(cell) { Ok(()) } else { Err(wanted) }
+    }
+
+    /// As [`Self::weigh`], for a coordinate. It gives the degrees, or NaN if there are none.
+    pub fn weigh_coordinate(&mut self, cell: &str) -> Result<f64, &'static str> {
+        // One coordinate with a mark tells how the file writes decimals.
+        if !self.forms.has_mark() {
+            self.forms = self.forms | Forms::of(cell);
+        }
+        coordinate(cell).ok_or("a number of degrees")
+    }
+
+    fn infer_from(&mut self, cell: &str) {
+        if self.strays > MAX_STRAYS {
+            return;
+        }
+        let form = Forms::of(cell);
+        self.forms = self.forms | form;
+        if form.is_text() || (form.has_commas() && self.first_stray.is_none()) {
+            self.strays += 1;
+            self.first_stray.get_or_insert_with(|| cell.into());
+        } else {
+            self.numbers += usize::from(!is_missing(cell));
+        }
     }
 
     /// Whether the file that has these columns writes decimal commas.
@@ -102,7 +109,7 @@ impl Evidence {
     /// The cell that made a column text, if most of its cells are numbers.
     pub fn stray(&self, has_decimal_commas: bool) -> Option<&str> {
         let is_text = self.data_type(has_decimal_commas) == DataType::Utf8;
-        self.strays.1.as_deref().filter(|_| is_text && self.strays.0 <= self.numbers.min(MAX_STRAYS))
+        self.first_stray.as_deref().filter(|_| is_text && self.strays <= self.numbers.min(MAX_STRAYS))
     }
 
     pub fn data_type(&self, has_decimal_commas: bool) -> DataType {
@@ -111,59 +118,6 @@ impl Evidence {
             Rule::Infer => self.forms.data_type(has_decimal_commas),
             Rule::Weight | Rule::Whole => DataType::Int64,
             Rule::Coordinate | Rule::Real => DataType::Float64,
-        }
-    }
-}
-
-/// Collects a column whose cells have all been found sound.
-pub enum Builder {
-    Boolean(BooleanBuilder),
-    Whole(Int64Builder),
-    Real(Float64Builder),
-    List(ListBuilder<StringBuilder>),
-    Text(StringBuilder),
-}
-
-impl Builder {
-    pub fn new(wanted: &DataType, is_gbif: bool) -> Self {
-        match wanted {
-            DataType::Boolean => Self::Boolean(BooleanBuilder::new()),
-            DataType::Int64 => Self::Whole(Int64Builder::new()),
-            DataType::Float64 => Self::Real(Float64Builder::new()),
-            DataType::List(_) if is_gbif => Self::List(ListBuilder::new(StringBuilder::new())),
-            _ => Self::Text(StringBuilder::new()),
-        }
-    }
-
-    pub fn data_type(&self) -> DataType {
-        match self {
-            Self::Boolean(_) => DataType::Boolean,
-            Self::Whole(_) => DataType::Int64,
-            Self::Real(_) => DataType::Float64,
-            Self::List(_) => DataType::new_list(DataType::Utf8, true),
-            Self::Text(_) => DataType::Utf8,
-        }
-    }
-
-    #[inline]
-    pub fn push(&mut self, cell: &str) {
-        let cell = Some(cell).filter(|cell| !cell.is_empty());
-        match self {
-            Self::Boolean(values) => values.append_option(cell.and_then(boolean)),
-            Self::Whole(values) => values.append_option(cell.and_then(whole)),
-            Self::Real(values) => values.append_option(cell.and_then(decimal)),
-            Self::List(values) => values.append_option(cell.map(|list| list.split(';').map(|item| Some(item.trim())))),
-            Self::Text(values) => values.append_option(cell),
-        }
-    }
-
-    pub fn finish(&mut self) -> ArrayRef {
-        match self {
-            Self::Boolean(values) => Arc::new(values.finish()),
-            Self::Whole(values) => Arc::new(values.finish()),
-            Self::Real(values) => Arc::new(values.finish()),
-            Self::List(values) => Arc::new(values.finish()),
-            Self::Text(values) => Arc::new(values.finish()),
         }
     }
 }

@@ -46,6 +46,8 @@ fn a_value_is_one_word_whatever_it_holds() {
         );
     }
     assert!(!site.path("oops").exists());
+    let hash = "cmd, args: {cmd: 'printf [%s] #${id} a#b', stdout: out}";
+    assert_eq!(site.lines(THREE, &[hash], "out"), "[#0][a#b] [#1][a#b] [#2][a#b]");
     site.table(THREE, &["cmd, args: {cmd: 'touch f${1 / id}'}"], "id").ends(3, "id=0 failed: a hole in `cmd` is null");
 }
 
@@ -178,6 +180,24 @@ fn resume_survives_a_kill_and_runs_again_only_what_changed() {
     site.run(["run", "w.yml"]).ends(0, "");
     assert_eq!(calls(&site), "0 1 2");
     assert_eq!(resume(&[twice, &step]), "0 0 1 1 2 2");
+}
+
+#[test]
+fn workloads_with_the_same_steps_keep_their_own_journals() {
+    let site = Site::new();
+    let step = script(&site, "", "parallelism: 1");
+    let run = |name: &str, domain: &str, flags: &[&'static str]| {
+        site.write(name, workload(domain, &[&step], &[]));
+        site.write("calls", "");
+        site.run([&["run", name], flags].concat()).ends(0, "");
+        calls(&site)
+    };
+    let north = "{type: rect, bbox: [0, 50, 2, 51], resolution: 1}";
+    assert_eq!(run("south.yml", THREE, &[]), "0 1 2");
+    assert_eq!(run("renamed.yml", THREE, &["--resume"]), "");
+    assert_eq!(run("north.yml", north, &[]), "0 1");
+    assert_eq!(run("south.yml", THREE, &["--resume"]), "");
+    assert_eq!(run("north.yml", north, &["--resume"]), "");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use quadrat_formats::GeoTiff;
 use serde_json::json;
 
-use super::{SIXTEEN, workload};
+use super::{SIXTEEN, THREE, workload};
 use crate::kit::{Site, assert_close, band_area_ha, collection, crs, degrees, polygon};
 
 #[test]
@@ -115,6 +115,43 @@ fn every_feature_of_every_layer_gives_a_point_on_it() {
 }
 
 #[test]
+fn an_attribute_that_a_feature_lacks_is_null_in_every_format() {
+    let site = Site::new();
+    let point = json!({"type": "Point", "coordinates": [1, 1]});
+    let properties = [json!({"n": 5, "x": 0.5, "t": "a"}), json!({"n": 0, "x": 0.0}), json!({})];
+    site.json("a.geojson", &collection(properties.map(|properties| (properties, point.clone()))));
+    for conversion in ["a.fgb -lco SPATIAL_INDEX=NO", "a.gpkg", "a.shp", "a.gml"] {
+        let (file, options) = conversion.split_once(' ').unwrap_or((conversion, "-q"));
+        site.tool(&format!("ogr2ogr {file} a.geojson {options}"));
+        let rows = site.values(&format!("{{type: vector, file: {file}}}"), &[], "n, x, t");
+        assert_eq!(rows, json!([[5, 0.5, "a"], [0, 0, null], [null, null, null]]), "{file}");
+    }
+    site.tool("ogr2ogr none.gpkg a.geojson -where n=9");
+    assert_eq!(
+        site.lines("{type: vector, file: none.gpkg}", &["map, args: {m: '$={n * 2}'}"], ""),
+        "id,lat,lon,n,x,t,m"
+    );
+}
+
+#[test]
+fn a_vector_file_of_many_batches_keeps_its_order_and_one_type_for_each_field() {
+    let (site, count) = (Site::new(), 20_000);
+    // `late` is null until the last feature.
+    let feature = |n: i32| {
+        let properties = json!({"n": n, "late": (n == count - 1).then_some("x")});
+        (properties, json!({"type": "Point", "coordinates": [f64::from(n) / 1000.0, 1]}))
+    };
+    site.json("a.geojson", &collection((0..count).map(feature)));
+    site.tool("ogr2ogr a.gpkg a.geojson");
+    let odd = "filter, args: '$={id != n or lon != n / 1000 or late == \"x\"}'";
+    for file in ["a.geojson", "a.gpkg"] {
+        site.table(&format!("{{type: vector, file: {file}}}"), &[odd], "").ends(0, "20000 rows read");
+        assert_eq!(site.read("out.csv"), "id,lat,lon,n,late\n19999,1,19.999,19999,x\n");
+    }
+    assert_eq!(site.lines("{type: vector, file: a.gpkg, unit_id_key: fid, sample_size: 2}", &[], "id, n"), "1,0 2,1");
+}
+
+#[test]
 fn a_table_reads_the_same_however_it_was_saved() {
     let (site, domain) = (Site::new(), "{type: table, file: t.csv}");
     let clean = "ID,lat,lon,code,mm,ok\n7,1.5,2,007,2.50,true\n8,,,1,1,false\n9,-3,4.25,12,NA,\n";
@@ -128,6 +165,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
         format!("\u{feff}Survey\r\n\r\n{}", clean.replace('\n', ",\r\n,,\r\n")).into_bytes(),
         clean.replace(',', ";").replace('.', ",").replace("lat", "Lat").replace("true", "TRUE").into_bytes(),
         clean.replace(',', ", ").into_bytes(),
+        clean.replace('\n', "\r").into_bytes(),
+        clean.replace("NA,", "NA").into_bytes(),
         utf16,
     ] {
         site.write("t.csv", bytes);
@@ -136,6 +175,9 @@ fn a_table_reads_the_same_however_it_was_saved() {
     }
     for (text, said) in [
         ("lat,lon\n1,2\n1,east\n", "line 3"),
+        ("lat,lon,a\r\n1,2,\"x\r\ny\"\r\n\r\n1,east,\r\n", "line 5"),
+        ("lat,lon,a\r1,2,\"x\ny\"\r1,east,\r", "line 3"),
+        ("lat,lon,a\n1,2,x\n1,2,\"y", "line 3 opens a quote"),
         ("lat,lon\n4000000,5\n", "not WGS84"),
         ("latt,lon\n1,2\n", "Did you mean latt?"),
         ("lat,lon\n1,2,3\n", "3 cells"),
@@ -156,6 +198,17 @@ fn parquet_keeps_types_through_a_sink_and_a_table() {
         site.values("{type: table, file: t.parquet, sample_size: 1}", &[], "id, lat, src_id, half, odd, pair, none");
     assert_eq!(rows, json!([["#0", 3.5, 0, 0.5, true, [1, 1], null]]));
     assert_eq!(site.lines("{type: vector, file: t.parquet, sample_size: 1}", &[], "id, lat, lon"), "#0,3.5,0.5");
+}
+
+#[test]
+fn a_table_may_be_a_url() {
+    let site = Site::new();
+    site.write("t.csv", "lat,lon\n1,2\n");
+    site.workload(THREE, &[], &["parquet, args: {output_file: t.parquet, columns: [lat, lon]}"]).ends(0, "");
+    let domain = |name: &str| format!("{{type: table, file: 'file://{}'}}", site.path(name).display());
+    assert_eq!(site.lines(&domain("t.csv"), &[], "lon"), "2");
+    assert_eq!(site.lines(&domain("t.parquet"), &[], "lon"), "0 1 2");
+    site.table(&domain("none.csv"), &[], "").ends(2, "does not exist");
 }
 
 #[test]

@@ -98,6 +98,19 @@ fn rows_in_any_order_make_the_same_image_as_rows_in_order() {
     check(&["neighbours", "map, args: {n: 1}"], "if(row % 599 == 0, 2, 3) * if(col % 299 == 0, 2, 3) - 1");
 }
 
+/// All the rows fall in one tile, and are more than the writer holds in memory.
+#[test]
+fn a_fine_grid_is_reduced_to_a_coarse_one() {
+    let (site, domain) = (Site::new(), "{type: rect, bbox: [0, 0, 8, 4], resolution: 0.01, anchor: center}");
+    let bands = String::from_iter((1..16).map(|band| format!(", b{band}: {band}")));
+    let step = format!("map, args: {{n: '$={{row}}'{bands}}}");
+    for (reduce, expected) in [("mean", "199.5 199.5"), ("first", "0 0"), ("last", "399 399")] {
+        let sink = geotiff(&format!("bbox: [0, 0, 8, 4], resolution: 4, reduce: {reduce}"));
+        site.workload(domain, &[&step], &[&sink]).ends(0, "");
+        assert_eq!(site.pixels("out.tif"), expected);
+    }
+}
+
 #[test]
 fn csv_text_stays_text_and_no_rows_still_make_valid_files() {
     let (site, sinks) = (

@@ -79,7 +79,11 @@ impl Program {
         let program = excerpt(&invocation.words[0]);
         tracing::debug!("running {:?}", invocation.words);
         let spawned = monitor.spawn(&mut self.command(invocation)?).ok_or("the run has stopped")?;
-        let (mut child, group) = spawned.map_err(|error| format!("{program:?} cannot start: {error}"))?;
+        let (mut child, group) = spawned.map_err(|error| match invocation.path("cwd") {
+            // A relative path to the program starts there, which is easily forgotten.
+            Some(folder) => format!("{program:?} cannot start in {}: {error}", folder.display()),
+            None => format!("{program:?} cannot start: {error}"),
+        })?;
         let mut out = Tail::new(MAX_CAPTURE_BYTES);
         let mut err = Tail::new(if self.keeps_stderr { MAX_CAPTURE_BYTES } else { TAIL_BYTES });
 
@@ -91,6 +95,7 @@ impl Program {
             }
             std::future::pending().await
         };
+        // The attempt ends with the child and its stdout. Stdin and stderr are served meanwhile, so that no pipe fills.
         let run = async {
             let mut errors = std::pin::pin!(futures::future::maybe_done(err.follow(stderr)));
             let (status, ()) = tokio::select! {

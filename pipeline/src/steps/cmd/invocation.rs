@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde_json::Value;
 
 use crate::expression::{Formula, Masked, Node, Piece, excerpt};
 use crate::mistake::{Checked, Within, mistake};
 use crate::plan::Plan;
-use crate::steps::{constant_text, word};
+use crate::steps::arguments::{constant_text, word};
 use crate::workload::Cmd;
 
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
+/// A noncharacter that stands in for `#` while words are split. `shlex` would drop the rest of the line as a comment.
+const HASH: &str = "\u{fdd2}";
 
 /// What one text of an invocation is for.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,16 +91,18 @@ pub fn compile(plan: &mut Plan, arguments: &Cmd) -> Checked<Vec<(Role, Formula)>
         }
         parts.push((Role::Variable(name.clone()), text(value).within(name).within("env")?));
     }
-    parts.extend(arguments.stdin.as_ref().map(text).transpose().within("stdin")?.map(|text| (Role::Stdin, text)));
+    if let Some(stdin) = &arguments.stdin {
+        parts.push((Role::Stdin, text(stdin).within("stdin")?));
+    }
     for (key, path) in [
         ("cwd", &arguments.cwd),
         ("stdin_file", &arguments.stdin_file),
         ("stdout_file", &arguments.stdout_file),
         ("stderr_file", &arguments.stderr_file),
     ] {
-        parts.extend(
-            path.as_ref().map(|path| word(plan, path)).transpose().within(key)?.map(|path| (Role::Path(key), path)),
-        );
+        if let Some(path) = path {
+            parts.push((Role::Path(key), word(plan, path).within(key)?));
+        }
     }
     if let Some(Ok(path)) = arguments.stdin_file.as_ref().map(|path| constant_text(plan, "stdin_file", path)) {
         // An earlier step may write it.
@@ -141,13 +145,15 @@ fn words(plan: &Plan, cmd: &Value) -> Checked<Vec<(Role, Formula)>> {
 /// Splits by POSIX quoting, with each hole as part of the word that it stands in.
 fn split(text: &str) -> Checked<Vec<Node>> {
     let masked = Masked::new(text, true)?;
-    let Some(words) = shlex::split(&masked.text) else { mistake!("a quote is not closed in `{}`", excerpt(text)) };
-    let node = |word: &String| {
-        let parts = Masked::parts(word, &masked.holes).filter(|part| part.left() != Some(""));
-        Node::Template(
-            parts.map(|part| part.either(|text| Piece::Text(text.into()), |hole| Piece::Hole(hole.clone()))).collect(),
-        )
+    let Some(words) = shlex::split(&masked.text.replace('#', HASH)) else {
+        mistake!("a quote is not closed in `{}`", excerpt(text));
     };
+    let piece = |part: Either<&str, &Node>| match part {
+        Either::Left("") => None,
+        Either::Left(text) => Some(Piece::Text(text.replace(HASH, "#"))),
+        Either::Right(hole) => Some(Piece::Hole(hole.clone())),
+    };
+    let node = |word: &String| Node::Template(Masked::parts(word, &masked.holes).filter_map(piece).collect());
     Ok(words.iter().map(node).collect())
 }
 

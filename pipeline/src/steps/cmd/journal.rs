@@ -19,6 +19,8 @@ use crate::monitor::lock;
 
 const FOLDER: &str = ".quadrat";
 const HEADER: &str = "{\"format_version\":1}\n";
+/// File systems limit the length of a name.
+const MAX_STEP_LETTERS: usize = 100;
 
 /// A digest of a row's values and of its command.
 pub type Key = [u8; 16];
@@ -27,12 +29,30 @@ pub fn key(digest: impl AsRef<[u8]>) -> Key {
     std::array::from_fn(|index| digest.as_ref()[index])
 }
 
-/// The part of a journal's name that says what it holds, and the part that says whose it is.
-pub struct Name(String, String);
+/// The two parts of a journal's name.
+pub struct Name {
+    /// Says what it holds.
+    prefix: String,
+    /// Says whose it is.
+    suffix: String,
+}
 
-pub fn name(step: &str, definitions: &Sha256, workload_key: &str) -> Name {
-    let digest = hex::encode(key(definitions.clone().finalize()));
-    Name(format!("{}.{digest}.", &step[..step.len().min(100)]), owned_by(workload_key))
+impl Name {
+    pub fn new(step: &str, definitions: &Sha256, workload_key: &str) -> Self {
+        let digest = hex::encode(key(definitions.clone().finalize()));
+        let step = &step[..step.len().min(MAX_STEP_LETTERS)];
+        Self { prefix: format!("{step}.{digest}."), suffix: owned_by(workload_key) }
+    }
+
+    fn path(&self) -> PathBuf {
+        Path::new(FOLDER).join(format!("{}{}", self.prefix, self.suffix))
+    }
+
+    /// The journal that any workload last wrote for the same steps.
+    fn latest_alike(&self) -> Option<PathBuf> {
+        let alike = journals(|name| name.starts_with(&self.prefix));
+        alike.into_iter().max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok())
+    }
 }
 
 fn owned_by(workload_key: &str) -> String {
@@ -47,28 +67,37 @@ fn journals(accepts: impl Fn(&str) -> bool) -> Vec<PathBuf> {
 /// Removes what a workload's earlier runs left, whatever its steps were then.
 pub fn forget_journals(workload_key: &str) {
     for path in journals(|name| name.ends_with(&owned_by(workload_key))) {
-        // One that stays and is needed is refused when its step opens it.
+        // One that stays and is needed is emptied when its step opens it.
         let _ = std::fs::remove_file(path);
     }
 }
 
+/// The offset and length of each key's lines, the last first. Equal rows each have their own.
+type Entries = HashMap<Key, Vec<(u64, u32)>>;
+
 pub struct Journal {
     path: PathBuf,
     file: File,
-    /// Where each key's lines are, the last first. Equal rows each have their own.
-    entries: Mutex<HashMap<Key, Vec<(u64, u32)>>>,
+    entries: Mutex<Entries>,
 }
 
 impl Journal {
-    /// A journal that another workload wrote for the same steps counts, so a file may be copied or moved.
-    pub fn open(Name(contents, owner): &Name, resumes: bool) -> Result<Self> {
-        let (mut earlier, own) =
-            (journals(|name| name.starts_with(contents)), Path::new(FOLDER).join(format!("{contents}{owner}")));
-        let path = earlier.pop_if(|_| resumes).unwrap_or(own);
+    /// A workload that resumes and has no journal, as when its file was renamed, starts from a copy of another's for
+    /// the same steps. It never changes another's: two studies may differ only in their domains.
+    pub fn open(name: &Name, resumes: bool) -> Result<Self> {
+        let path = name.path();
         let open = || {
-            earlier.iter().filter(|_| !resumes).try_for_each(std::fs::remove_file)?;
             std::fs::create_dir_all(FOLDER)?;
+            if resumes
+                && !path.exists()
+                && let Some(other) = name.latest_alike()
+            {
+                std::fs::copy(other, &path)?;
+            }
             let mut file = OpenOptions::new().read(true).append(true).create(true).open(&path)?;
+            if !resumes {
+                file.set_len(0)?;
+            }
             let entries = Mutex::new(index(&file)?);
             // A run that was killed may have left half a line.
             file.write_all(if file.metadata()?.len() == 0 { HEADER } else { "\n" }.as_bytes())?;
@@ -96,8 +125,8 @@ fn failed(path: &Path, error: &io::Error) -> Error {
     Error::Other(format!("cannot keep the journal {}: {error}", path.display()))
 }
 
-fn index(file: &File) -> io::Result<HashMap<Key, Vec<(u64, u32)>>> {
-    let (mut entries, mut offset) = (HashMap::<_, Vec<_>>::new(), 0);
+fn index(file: &File) -> io::Result<Entries> {
+    let (mut entries, mut offset) = (Entries::new(), 0);
     for line in BufReader::new(file).split(b'\n') {
         let line = line?;
         if offset == 0 && !HEADER.as_bytes().starts_with(&line) {

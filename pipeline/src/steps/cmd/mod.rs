@@ -3,53 +3,31 @@
 mod child;
 mod invocation;
 mod journal;
+mod runner;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray};
 use datafusion::arrow::datatypes::DataType;
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
 use itertools::Itertools;
-use quadrat_engine::output::Cells;
-use quadrat_engine::{Error, Result};
 use quadrat_raster::cpu;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 
 use self::child::Program;
-use self::invocation::{Invocation, Role};
+use self::journal::Journal;
 pub use self::journal::forget_journals;
-use self::journal::{Journal, Key};
-use super::{constant, constant_flag, constant_whole, ids, preview};
+use self::runner::{Runner, column_of};
+use super::arguments::{constant, constant_flag, constant_whole, ids};
+use super::effects::preview;
 use crate::expression::Formula;
 use crate::mistake::{Checked, Within, mistake};
-use crate::monitor::Reporter;
 use crate::plan::Plan;
-use crate::rows::{Batches, Pending, Rows, Slot, array, computed, failing, pending, ready};
+use crate::rows::{Slot, failing};
 use crate::workload::{Cmd, JsonType, Step, parse};
 
 const MAX_PARALLELISM: i64 = 4096;
-/// While one command is slow, this many after it may finish and wait for it.
-const LOOKAHEAD: usize = 1 << 13;
-/// Results leave in batches of at most this many, so that what they captured fits one array.
-const RESULT_ROWS: usize = 64;
-
-struct Runner {
-    program: Program,
-    parts: Vec<(Role, Formula)>,
-    /// The row's columns, of which the first is its id.
-    identity: Vec<Formula>,
-    outputs: Vec<(Slot, JsonType)>,
-    retries: i64,
-    retry_delay: Duration,
-    turns: Arc<Semaphore>,
-    reporter: Reporter,
-}
 
 pub fn add(plan: &mut Plan, step: &Step, arguments: &Cmd) -> Checked<()> {
     let parts = invocation::compile(plan, arguments)?;
@@ -81,11 +59,10 @@ pub fn add(plan: &mut Plan, step: &Step, arguments: &Cmd) -> Checked<()> {
         let unknown = outputs.iter().map(|(slot, _)| *slot).collect_vec();
         return preview(plan, formulas, &unknown, move |values| invocation::describe(&roles, values));
     }
-    let reads =
-        parts.iter().map(|(_, formula)| formula).chain(&identity).flat_map(|formula| formula.reads.clone()).collect();
+    let reads = Formula::all_reads(parts.iter().map(|(_, formula)| formula).chain(&identity));
     let (turns, reporter) = (Arc::new(Semaphore::new(parallelism)), plan.monitor.reporter(&plan.label, step.on_error));
     let runner = Arc::new(Runner { program, parts, identity, outputs, retries, retry_delay, turns, reporter });
-    let (name, resumes) = (journal::name(&step.name, &plan.definition, &plan.workload_key), plan.options.resume);
+    let (name, resumes) = (journal::Name::new(&step.name, &plan.definition, &plan.workload_key), plan.options.resume);
     plan.has_effects = true;
     plan.stream(reads, move |batches| match Journal::open(&name, resumes) {
         Ok(journal) => {
@@ -124,15 +101,6 @@ fn add_columns(plan: &mut Plan, arguments: &Cmd, program: &Program) -> Checked<V
     columns.into_iter().map(add).collect()
 }
 
-fn column_of<'a>(kind: JsonType, values: impl Iterator<Item = &'a Value>) -> ArrayRef {
-    match kind {
-        JsonType::Int => array(Int64Array::from_iter(values.map(Value::as_i64))),
-        JsonType::Float => array(Float64Array::from_iter(values.map(Value::as_f64))),
-        JsonType::Text => array(StringArray::from_iter(values.map(Value::as_str))),
-        JsonType::Bool => array(BooleanArray::from_iter(values.map(Value::as_bool))),
-    }
-}
-
 /// Each child takes up to four descriptors, and the usual limit is 1,024.
 fn allow_open_files(children: usize) {
     let mut limit = getrlimit(Resource::Nofile);
@@ -141,117 +109,5 @@ fn allow_open_files(children: usize) {
             limit.current.map(|current| (current + 4 * children as u64).min(limit.maximum.unwrap_or(u64::MAX)));
         // If this is refused, a command that cannot start says why.
         let _ = setrlimit(Resource::Nofile, limit);
-    }
-}
-
-/// A batch, with the values that its commands need.
-struct Batch {
-    rows: Rows,
-    parts: Vec<Cells>,
-    identity: Vec<Cells>,
-}
-
-/// A row whose command has ended, with its new columns' values if it has not failed.
-struct Finished {
-    batch: Arc<Batch>,
-    row: usize,
-    values: Option<Vec<Value>>,
-}
-
-impl Runner {
-    fn run(self: Arc<Self>, journal: Arc<Journal>, batches: Batches) -> Batches {
-        let (evaluator, starter) = (Arc::clone(&self), Arc::clone(&self));
-        let rows = computed(batches).flat_map(move |rows| match rows.and_then(|rows| evaluator.evaluate(rows)) {
-            Ok(batch) => {
-                futures::stream::iter((0..batch.rows.len).map(move |row| Ok((Arc::clone(&batch), row)))).boxed()
-            }
-            Err(error) => futures::stream::iter([Err(error)]).boxed(),
-        });
-        // Each row waits its turn here, so commands start in order. They then run whether or not the stream is polled.
-        let started = rows.then(move |row| Arc::clone(&starter).start(Arc::clone(&journal), row));
-        started
-            .buffered(LOOKAHEAD)
-            .ready_chunks(RESULT_ROWS)
-            .flat_map(move |ended| futures::stream::iter(self.regroup(ended)))
-            .boxed()
-    }
-
-    fn evaluate(&self, rows: Rows) -> Result<Arc<Batch>> {
-        let parts = self.parts.iter().map(|(_, formula)| formula.cells(&rows)).try_collect()?;
-        let identity = self.identity.iter().map(|formula| formula.cells(&rows)).try_collect()?;
-        Ok(Arc::new(Batch { rows, parts, identity }))
-    }
-
-    async fn start(
-        self: Arc<Self>,
-        journal: Arc<Journal>,
-        row: Result<(Arc<Batch>, usize)>,
-    ) -> BoxFuture<'static, Result<Finished>> {
-        let (batch, row) = match row {
-            Ok(row) => row,
-            Err(error) => return std::future::ready(Err(error)).boxed(),
-        };
-        let [values, identity] = [&batch.parts, &batch.identity]
-            .map(|columns| columns.iter().map(|cells| cells.get(row).to_text()).collect_vec());
-        let key = journal::key(Sha256::digest(serde_json::json!([identity, values]).to_string()));
-        if let Some(values) = journal.take(&key) {
-            self.reporter.tally.reused.fetch_add(1, Relaxed);
-            return std::future::ready(Ok(Finished { batch, row, values: Some(values) })).boxed();
-        }
-        let invocation = Invocation::new(self.parts.iter().map(|(role, _)| role), values);
-        let turn = Arc::clone(&self.turns).acquire_owned().await;
-        let task = tokio::spawn(async move {
-            let values = self.finish(invocation, &journal, &key).await;
-            let values = values.map_err(|reason| self.reporter.fail(identity[0].as_deref(), &reason)).ok();
-            // The turn is held until now, so that no command starts before the last is recorded or has stopped the run.
-            drop(turn);
-            Finished { batch, row, values }
-        });
-        task.map(|ended| ended.map_err(|error| Error::Other(error.to_string()))).boxed()
-    }
-
-    /// Runs a row's command until it succeeds or has no attempts left.
-    async fn finish(
-        &self,
-        invocation: Result<Invocation, String>,
-        journal: &Journal,
-        key: &Key,
-    ) -> Result<Vec<Value>, String> {
-        let (invocation, monitor, mut attempts) = (invocation?, &self.reporter.monitor, 0);
-        let (code, values) = loop {
-            attempts += 1;
-            match self.program.attempt(&invocation, monitor).await {
-                Err(reason) if attempts <= self.retries && !monitor.is_stopped() => {
-                    tracing::debug!("{}: attempt {attempts} failed: {reason}", self.reporter.label());
-                    tokio::time::sleep(self.retry_delay).await;
-                }
-                Err(reason) if attempts > 1 => return Err(format!("after {attempts} attempts, {reason}")),
-                result => break result?,
-            }
-        };
-        self.reporter.tally.non_zero.fetch_add(u64::from(code != 0), Relaxed);
-        // An exit code that the workload keeps is a result. Otherwise a command that did not succeed is run again.
-        if code == 0 || (code > 0 && self.program.keeps_code) {
-            journal.record(key, &values).unwrap_or_else(|error| monitor.stop(Some(error)));
-        }
-        Ok(values)
-    }
-
-    /// Makes batches of the rows that go on.
-    fn regroup(self: &Arc<Self>, ended: Vec<Result<Finished>>) -> Vec<Pending> {
-        let (ended, errors): (Vec<_>, Vec<_>) = ended.into_iter().partition_result();
-        let groups = ended.into_iter().chunk_by(|finished| Arc::as_ptr(&finished.batch));
-        let batch = |(_, group): (_, itertools::Group<_, _, _>)| {
-            let (group, runner): (Vec<Finished>, _) = (Vec::from_iter(group), Arc::clone(self));
-            pending(move || {
-                let (rows, values): (Vec<_>, Vec<_>) =
-                    group.iter().filter_map(|own| Some((own.row as u32, own.values.as_ref()?))).unzip();
-                let column = |(index, &(slot, kind)): (usize, _)| {
-                    (slot, column_of(kind, values.iter().map(|values| values.get(index).unwrap_or(&Value::Null))))
-                };
-                Ok(group[0].batch.rows.take(rows)?.with(runner.outputs.iter().enumerate().map(column)))
-            })
-        };
-        groups.into_iter().map(batch).chain(errors.into_iter().map(|error| ready(Err(error)))).collect()
     }
 }
