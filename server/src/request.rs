@@ -4,9 +4,31 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use axum::extract::{FromRequestParts, Path};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, Uri, header};
 use quadrat_engine::{Error, Result, refuse};
 use quadrat_points::{Grid, Tile};
+
+use crate::error::HttpError;
+
+/// A GET of a route that has `N` variable segments.
+pub struct Get<const N: usize> {
+    pub segments: [String; N],
+    pub uri: Uri,
+    pub headers: HeaderMap,
+}
+
+impl<S: Send + Sync, const N: usize> FromRequestParts<S> for Get<N> {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, HttpError> {
+        let segments = Path::<Vec<String>>::from_request_parts(parts, state).await;
+        let Path(segments) = segments.map_err(|error| HttpError::new(error.status(), error.body_text()))?;
+        let segments = segments.try_into().expect("a handler takes as many segments as its route has");
+        Ok(Self { segments, uri: parts.uri.clone(), headers: parts.headers.clone() })
+    }
+}
 
 /// A query string's pairs, with their names in lower case.
 #[derive(Clone)]

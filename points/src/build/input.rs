@@ -1,24 +1,23 @@
-//! The files to index, and one schema for them all.
+//! The files to index: a first look at each, and the reading of its rows.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use object_store::ObjectMeta;
 use quadrat_engine::delimited::point_columns;
 use quadrat_engine::{Error, Result, refuse, text};
-use quadrat_raster::store::{Location, without_secrets};
+use quadrat_raster::store::Location;
 use quadrat_raster::{ReadError, cpu};
 use tokio::runtime::Handle;
 
 use super::staging::Stage;
-use super::{Meter, Options, delimited, parquet};
+use super::{Meter, Options, delimited, listing, parquet, schema};
 use crate::store::manifest::Roles;
 use crate::store::{Object, Reader, unreadable};
 use crate::workers;
@@ -55,7 +54,7 @@ pub struct Inputs {
     pub schema: SchemaRef,
     pub roles: Roles,
     pub batch_rows: usize,
-    pub meter: Meter,
+    meter: Meter,
     options: Arc<Options>,
 }
 
@@ -64,17 +63,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<bool>;
 
 impl Inputs {
     pub async fn open(options: &Arc<Options>, stage: &Stage, meter: Meter) -> Result<Self> {
-        let mut found = Vec::new();
-        for address in &options.inputs {
-            found.extend(files_at(address, stage).await?);
-        }
-        if let Some((twice, _)) = found
-            .iter()
-            .duplicates_by(|(file, version)| (file.is_remote().then(|| file.to_string()), version.location.clone()))
-            .next()
-        {
-            refuse!("{twice} is given twice, and its rows would count twice");
-        }
+        let found = listing::files(&options.inputs, stage).await?;
         meter.expected.store(found.iter().map(|(_, version)| version.size).sum(), Ordering::Relaxed);
         let at_once = if found.iter().any(|(location, _)| location.is_remote()) { 16 } else { cpu::threads() };
         let look = |(location, version)| {
@@ -82,7 +71,7 @@ impl Inputs {
             workers::block(move || Input::survey(location, version, &options, &meter))
         };
         let files: Vec<_> = futures::stream::iter(found).map(look).buffered(at_once).boxed().try_collect().await?;
-        let (schema, roles) = unite(&files, options)?;
+        let (schema, roles) = schema::unite(&files, options)?;
         let row_bytes = files.iter().map(|file| file.survey.row_bytes).max().unwrap_or(0) + 4 * schema.fields().len();
         let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, 1 << 15).next_power_of_two();
         Ok(Self { files, schema, roles, batch_rows, meter, options: Arc::clone(options) })
@@ -125,7 +114,7 @@ fn open(location: &Location, version: &ObjectMeta, meter: &Meter) -> Result<Read
     Ok(Reader::new(object, Arc::clone(&meter.read)))
 }
 
-fn in_file(file: impl Display, error: Error) -> Error {
+pub fn in_file(file: impl Display, error: Error) -> Error {
     match error {
         Error::Request(message) => Error::Request(format!("{file}: {message}")),
         error => unreadable(file, error),
@@ -139,44 +128,6 @@ pub fn malformed(error: impl std::error::Error + 'static) -> Error {
         |io: &std::io::Error| io.raw_os_error().is_some() || io.get_ref().is_some_and(|inner| inner.is::<ReadError>());
     let could_not_read = causes.any(|cause| cause.downcast_ref().is_some_and(is_reading));
     if could_not_read { Error::Other(error.to_string()) } else { Error::Request(format!("it is damaged: {error}")) }
-}
-
-/// The file at an address, or all those under it.
-async fn files_at(address: &str, stage: &Stage) -> Result<Vec<(Location, ObjectMeta)>> {
-    let refused = |cause| match cause {
-        ReadError::Missing | ReadError::Unsupported(_) => {
-            Error::Request(format!("{}: {cause}", without_secrets(address)))
-        }
-        cause => unreadable(without_secrets(address), cause),
-    };
-    let location = Location::parse(address).map_err(refused)?;
-    let (store, path) = location.object();
-    if std::fs::metadata(address).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-        refuse!("{address} is a pipe or a device, and an input is read more than once; save it to a file");
-    }
-    match store.head(path).await {
-        _ if address.ends_with('/') => {}
-        Ok(version) if version.size == 0 => return Ok(Vec::new()),
-        Ok(version) => return Ok(vec![(location, version)]),
-        Err(object_store::Error::NotFound { .. }) if !address.starts_with("http") || !location.is_remote() => {}
-        Err(error) => return Err(refused(location.explain(&error))),
-    }
-    let listed: Vec<_> =
-        store.list(Some(path)).try_collect().await.map_err(|error| refused(location.explain(&error)))?;
-    if listed.is_empty() && !std::path::Path::new(address).is_dir() {
-        return Err(refused(ReadError::Missing));
-    }
-    let name_of = |file: &ObjectMeta| {
-        file.location.parts().skip(path.parts().count()).map(|part| part.as_ref().to_owned()).join("/")
-    };
-    let is_archive =
-        ["meta.xml", delimited::OCCURRENCES].iter().all(|name| listed.iter().any(|file| name_of(file) == *name));
-    let is_data = |file: &ObjectMeta| match name_of(file) {
-        name if is_archive => name == delimited::OCCURRENCES,
-        name => file.size > 0 && !is_hidden(&name) && !stage.replaces(file),
-    };
-    let files = listed.into_iter().filter(is_data).sorted_by(|a, b| a.location.cmp(&b.location));
-    Ok(files.map(|file| (location.listed(&file), file)).collect())
 }
 
 /// Such as `_SUCCESS` and `.DS_Store`.
@@ -220,54 +171,4 @@ pub fn roles_among(names: &[impl AsRef<str>], options: &Options) -> Result<Roles
         refuse!("the column {name} cannot be two of --lat, --lon and --weight");
     }
     Ok(Roles { longitude, latitude, weight })
-}
-
-/// Every file's columns, by name. A file that lacks one has nulls there.
-fn unite(files: &[Input], options: &Options) -> Result<(SchemaRef, Roles)> {
-    let (mut fields, mut positions, mut shared) = (Vec::<Field>::new(), HashMap::new(), None::<Roles>);
-    for file in files {
-        let names = file.survey.fields.iter().map(Field::name).collect_vec();
-        let own = roles_among(&names, options).map_err(|error| in_file(&file.location, error))?;
-        let roles = shared.get_or_insert_with(|| own.clone());
-        if (&own.longitude, &own.latitude) != (&roles.longitude, &roles.latitude) {
-            refuse!(
-                "{}: its coordinates are not named {} and {}, as in {}",
-                file.location,
-                roles.latitude,
-                roles.longitude,
-                files[0].location
-            );
-        }
-        roles.weight = roles.weight.take().or(own.weight);
-        for field in &file.survey.fields {
-            let position = *positions.entry(field.name()).or_insert(fields.len());
-            match fields.get_mut(position) {
-                Some(known) => known.set_data_type(common_type(known.data_type(), field.data_type())),
-                None => fields.push(field.clone()),
-            }
-        }
-    }
-    let Some(roles) = shared else { refuse!("There is nothing to index: every input is empty") };
-    let typed = |field: Field| match field.name() {
-        name if *name == roles.longitude || *name == roles.latitude => field.with_data_type(DataType::Float64),
-        name if Some(name) == roles.weight.as_ref() => field.with_data_type(DataType::Int64),
-        _ if field.data_type().is_null() => field.with_data_type(DataType::Utf8),
-        _ => field,
-    };
-    Ok((Arc::new(Schema::new(fields.into_iter().map(typed).collect_vec())), roles))
-}
-
-/// A type that holds the values of two. GBIF's keys were numbers and are now text, and some texts became lists.
-fn common_type(a: &DataType, b: &DataType) -> DataType {
-    match (a, b) {
-        _ if a == b => a.clone(),
-        (DataType::Null, other) | (other, DataType::Null) => other.clone(),
-        (DataType::List(a), DataType::List(b)) => DataType::new_list(common_type(a.data_type(), b.data_type()), true),
-        (DataType::List(item), other) | (other, DataType::List(item)) => {
-            DataType::new_list(common_type(item.data_type(), other), true)
-        }
-        _ if a.is_integer() && b.is_integer() => DataType::Int64,
-        _ if a.is_numeric() && b.is_numeric() => DataType::Float64,
-        _ => DataType::Utf8,
-    }
 }

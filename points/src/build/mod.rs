@@ -1,15 +1,18 @@
 //! Builds an index.
 //!
-//! [`input`] finds the files and their columns, [`prepare`] judges each row and gives it a Morton code, [`sort`] has
-//! DataFusion order them, [`writer`] cuts them into row groups, and [`staging`] puts the files in place at the end.
+//! [`listing`] finds the files, [`input`] reads them, [`prepare`] judges each row and gives it a Morton code, [`sort`]
+//! has DataFusion order them, [`writer`] cuts them into row groups, and [`staging`] puts the files in place at the end.
 
 mod cell_types;
 mod delimited;
+mod encoder;
 mod input;
+mod listing;
 mod overview;
 mod parquet;
 mod prepare;
 mod profile;
+mod schema;
 mod sort;
 mod staging;
 mod writer;
@@ -23,7 +26,7 @@ use quadrat_engine::{Progress, Result};
 
 use self::input::Inputs;
 use self::prepare::Preparer;
-use self::staging::{Contents, Staging};
+use self::staging::{Contents, Stage, Staging};
 use crate::store::manifest::{FORMAT, Manifest};
 use crate::workers;
 
@@ -78,6 +81,20 @@ pub struct Report {
     pub strays: BTreeMap<String, String>,
 }
 
+impl Report {
+    /// Adds the counts of more input.
+    fn add(&mut self, more: &Self) {
+        self.read += more.read;
+        self.no_coordinates += more.no_coordinates;
+        self.bad_coordinates += more.bad_coordinates;
+        self.absent += more.absent;
+        self.geospatial_issues += more.geospatial_issues;
+        self.unmatched += more.unmatched;
+        self.kept += more.kept;
+        self.total = self.total.saturating_add(more.total);
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let lines = [
@@ -108,31 +125,29 @@ impl fmt::Display for Report {
 pub async fn build(options: Options) -> Result<Report> {
     let staging = Staging::open(&options.out)?;
     let (stage, options) = (staging.stage(), Arc::new(options));
-    let (manifest, report) = workers::spawn(&workers::BUILDS, async move {
-        let meter = Meter { progress: options.progress.clone(), ..Meter::default() };
-        let inputs = Arc::new(Inputs::open(&options, &stage, meter).await?);
-        let preparer = Arc::new(Preparer::new(&inputs, &options)?);
-        let sorted = sort::sorted(&inputs, &preparer, options.columns.is_some(), &stage.folder)?;
-        let tell = |rows: u64| {
-            inputs
-                .meter
-                .tell(READING_SHARE + (1.0 - READING_SHARE) * rows as f64 / (preparer.report().kept + 1) as f64);
-        };
-        let (rows, digest) = writer::write(sorted, &preparer.roles, &stage, Contents::Points, tell).await?;
-        let strays = inputs.files.iter().flat_map(|file| file.survey.strays.iter().cloned());
-        let strays = strays.filter(|(name, _)| preparer.schema.index_of(name).is_ok()).collect();
-        let report = Report { written: rows.iter().map(|part| part.rows).sum(), strays, ..preparer.report() };
-        let overviews = digest.overviews.write(report.written, &stage).await?;
-        let (build, roles, columns, summary) = (stage.build, preparer.roles.clone(), digest.columns, digest.summary);
-        inputs.meter.tell(1.0);
-        Ok((Manifest { format: FORMAT, build, roles, columns, summary, rows, overviews }, report))
-    })
-    .await?;
+    let (manifest, report) = workers::spawn(&workers::BUILDS, write_files(options, stage)).await?;
     staging.publish(&manifest).await?;
     Ok(report)
 }
 
-/// Turns bytes read into progress.
+async fn write_files(options: Arc<Options>, stage: Stage) -> Result<(Manifest, Report)> {
+    let meter = Meter { progress: options.progress.clone(), ..Meter::default() };
+    let inputs = Arc::new(Inputs::open(&options, &stage, meter.clone()).await?);
+    let preparer = Arc::new(Preparer::new(&inputs, &options)?);
+    let sorted = sort::sorted(&inputs, &preparer, options.columns.is_some(), &stage.folder)?;
+    let tell = |written: u64| meter.tell_written(written as f64 / (preparer.report().kept + 1) as f64);
+    let (rows, digest) = writer::write(sorted, &preparer.roles, &stage, Contents::Points, tell).await?;
+
+    let strays = inputs.files.iter().flat_map(|file| file.survey.strays.iter().cloned());
+    let strays = strays.filter(|(name, _)| preparer.schema.index_of(name).is_ok()).collect();
+    let report = Report { written: rows.iter().map(|part| part.rows).sum(), strays, ..preparer.report() };
+    let overviews = digest.overviews.write(report.written, &stage).await?;
+    meter.tell(1.0);
+    let (build, roles, columns, summary) = (stage.build, preparer.roles.clone(), digest.columns, digest.summary);
+    Ok((Manifest { format: FORMAT, build, roles, columns, summary, rows, overviews }, report))
+}
+
+/// Turns bytes read and rows written into progress.
 #[derive(Clone, Default)]
 struct Meter {
     progress: Option<Progress>,
@@ -143,6 +158,10 @@ struct Meter {
 impl Meter {
     fn tell(&self, share: f64) {
         self.progress.iter().for_each(|progress| progress(share));
+    }
+
+    fn tell_written(&self, share: f64) {
+        self.tell(READING_SHARE + (1.0 - READING_SHARE) * share);
     }
 
     fn tell_read(&self) {

@@ -91,52 +91,60 @@ impl Preparer {
     pub fn prepare(&self, read: &RecordBatch) -> Result<RecordBatch> {
         let columns = self.wanted.fields().iter().map(|field| self.conformed(field, read)).try_collect()?;
         let batch = RecordBatch::try_new(Arc::clone(&self.wanted), columns)?;
-        let [longitudes, latitudes] = coordinates(&batch, &self.roles);
-        let mut kept = BooleanBuffer::new_set(batch.num_rows());
-        let mut narrow = |passing: Option<BooleanBuffer>| {
-            let before = kept.count_set_bits();
-            passing.iter().for_each(|passing| kept = &kept & passing);
-            (before - kept.count_set_bits()) as u64
-        };
-        let each = |test: &dyn Fn(usize) -> bool| BooleanBuffer::collect_bool(batch.num_rows(), test);
-        let no_coordinates = [longitudes, latitudes]
-            .iter()
-            .map(|values| narrow(values.nulls().map(|valid| valid.inner().clone())))
-            .sum::<u64>();
-        let bad_coordinates =
-            narrow(Some(each(&|row| longitudes.value(row).abs() <= 180.0 && latitudes.value(row).abs() <= 90.0)));
-        let flagged = |name: &str, word: &str| {
-            let Some(column) = batch.column_by_name(name).filter(|_| !self.keep_all) else { return Ok(None) };
-            let words = cast(column, &DataType::Utf8)?;
-            let words = words.as_string::<i32>();
-            Result::<_>::Ok(Some(each(&|row| {
-                words.is_null(row) || !words.value(row).trim().eq_ignore_ascii_case(word)
-            })))
-        };
-        let (absent, geospatial_issues) = (narrow(flagged(STATUS, "absent")?), narrow(flagged(ISSUES, "true")?));
-        let unmatched = narrow(self.condition.as_ref().map(|test| truths_of(test, &batch)).transpose()?);
+        let (kept, mut counts) = self.judge(&batch)?;
 
         let names = self.schema.fields().iter().map(|field| field.name());
         let batch = batch.project(&names.filter_map(|name| self.wanted.index_of(name).ok()).collect_vec())?;
         let batch = filter_record_batch(&batch, &BooleanArray::new(kept, None))?;
-        let weights = self.roles.weight.as_ref().map(|name| batch[name].as_primitive::<Int64Type>().values());
-        let weight = weights.map_or(batch.num_rows() as u64, |weights| {
-            weights.iter().fold(0, |sum: u64, &weight| sum.saturating_add(weight as u64))
-        });
+        counts.total = match &self.roles.weight {
+            Some(name) => {
+                let weights = batch[name].as_primitive::<Int64Type>().values();
+                weights.iter().map(|&weight| weight as u64).fold(0, u64::saturating_add)
+            }
+            None => counts.kept,
+        };
+        self.count(&counts)?;
+        keyed(&batch, &self.roles, &self.schema)
+    }
+
+    /// Which rows to keep, and how many each reason leaves out.
+    fn judge(&self, batch: &RecordBatch) -> Result<(BooleanBuffer, Report)> {
+        let [longitudes, latitudes] = coordinates(batch, &self.roles);
+        let each = |test: &dyn Fn(usize) -> bool| BooleanBuffer::collect_bool(batch.num_rows(), test);
+        let mut kept = BooleanBuffer::new_set(batch.num_rows());
+        let mut keep_only = |passing: BooleanBuffer| {
+            let before = kept.count_set_bits();
+            kept = &kept & &passing;
+            (before - kept.count_set_bits()) as u64
+        };
+        let mut counts = Report { read: batch.num_rows() as u64, ..Report::default() };
+        for valid in [longitudes, latitudes].into_iter().filter_map(Array::nulls) {
+            counts.no_coordinates += keep_only(valid.inner().clone());
+        }
+        counts.bad_coordinates =
+            keep_only(each(&|row| longitudes.value(row).abs() <= 180.0 && latitudes.value(row).abs() <= 90.0));
+        for (name, word, count) in
+            [(STATUS, "absent", &mut counts.absent), (ISSUES, "true", &mut counts.geospatial_issues)]
+        {
+            let Some(column) = batch.column_by_name(name).filter(|_| !self.keep_all) else { continue };
+            let words = cast(column, &DataType::Utf8)?;
+            let words = words.as_string::<i32>();
+            *count = keep_only(each(&|row| words.is_null(row) || !words.value(row).trim().eq_ignore_ascii_case(word)));
+        }
+        if let Some(condition) = &self.condition {
+            counts.unmatched = keep_only(truths_of(condition, batch)?);
+        }
+        counts.kept = kept.count_set_bits() as u64;
+        Ok((kept, counts))
+    }
+
+    fn count(&self, more: &Report) -> Result<()> {
         let mut report = self.report.lock().unwrap_or_else(PoisonError::into_inner);
-        report.read += read.num_rows() as u64;
-        report.no_coordinates += no_coordinates;
-        report.bad_coordinates += bad_coordinates;
-        report.absent += absent;
-        report.geospatial_issues += geospatial_issues;
-        report.unmatched += unmatched;
-        report.kept += batch.num_rows() as u64;
-        report.total = report.total.saturating_add(weight);
+        report.add(more);
         if report.total >= i64::MAX as u64 {
             refuse!("the weights add up to more than the limit of 2^63");
         }
-        drop(report);
-        keyed(&batch, &self.roles, &self.schema)
+        Ok(())
     }
 
     /// A column in the type that all files share.
@@ -158,17 +166,12 @@ impl Preparer {
             return Ok(typed);
         }
         let exact = cast(&column, &DataType::Float64).map_err(failed)?;
-        if let Some(weight) = exact
-            .as_primitive::<Float64Type>()
-            .iter()
-            .flatten()
-            .find(|&weight| weight < 0.0 || weight != weight as i64 as f64)
-        {
+        let is_unfit = |&weight: &f64| weight < 0.0 || weight != weight as i64 as f64;
+        if let Some(weight) = exact.as_primitive::<Float64Type>().iter().flatten().find(is_unfit) {
             refuse!("{name} is {weight}, not a whole number from 0 up");
         }
-        Ok(Arc::new(Int64Array::from_iter_values(
-            typed.as_primitive::<Int64Type>().iter().map(|weight| weight.unwrap_or(1)),
-        )))
+        let weights = typed.as_primitive::<Int64Type>().iter().map(|weight| weight.unwrap_or(1));
+        Ok(Arc::new(Int64Array::from_iter_values(weights)))
     }
 }
 

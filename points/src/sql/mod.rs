@@ -1,27 +1,21 @@
 //! SQL over indexes: whole queries, and the conditions that filters are written in.
 
+mod condition;
 mod functions;
 mod table;
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::arrow::ipc::writer::StreamWriter;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, TableReference};
+use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, Volatility};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Visit, Visitor};
 use futures::TryStreamExt;
 use quadrat_engine::output::{csv_header, csv_lines, json_objects};
 use quadrat_engine::{Error, PLANNERS, Result, refuse, sql};
@@ -96,34 +90,6 @@ impl Sql {
             refuse!("The SQL is {} bytes long, over the limit of {}", text.len(), size(self.limits.text_bytes));
         }
         Ok(())
-    }
-
-    /// A condition on one row, which always has the same answer.
-    pub(crate) fn condition(&self, text: &str, schema: &SchemaRef) -> Result<Expr> {
-        let plan = || {
-            self.check_length(text)?;
-            let (expr, schema) = (sql::parse_expression(text)?, Arc::new(DFSchema::try_from(Arc::clone(schema))?));
-            if expr.visit(&mut FindQuery).is_break() {
-                refuse!("a subquery is not allowed");
-            }
-            let expr = self.session.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &schema)?;
-            expr.apply(|part| match part {
-                Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_) => {
-                    Err(Error::Request(format!("{part} is not allowed: it is no value of one row")).into())
-                }
-                Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
-                    Err(Error::Request(format!("{}() is not allowed: its value changes", call.name())).into())
-                }
-                _ => Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue),
-            })?;
-            let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::clone(&schema)).build());
-            let expr = simplifier.coerce(expr, &schema)?;
-            match expr.get_type(&schema)? {
-                DataType::Boolean => Ok(simplifier.simplify(expr)?),
-                other => refuse!("it must be true or false, not {other}"),
-            }
-        };
-        plan().map_err(|error: Error| Error::Request(format!("where: {error}")))
     }
 
     /// Runs one SELECT over named indexes, and writes its whole result. Dropping the future stops it.
@@ -216,14 +182,4 @@ impl Sql {
 
 fn size(bytes: usize) -> bytesize::ByteSize {
     bytesize::ByteSize(bytes as u64)
-}
-
-struct FindQuery;
-
-impl Visitor for FindQuery {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
-        ControlFlow::Break(())
-    }
 }

@@ -1,6 +1,7 @@
 //! Decoded columns, kept within a budget of bytes.
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
@@ -76,9 +77,9 @@ impl Cache {
         Ok(piece.downcast().expect("each kind of piece is decoded to one type"))
     }
 
-    pub(super) fn forget(&self, file: u64) {
-        self.footers.invalidate(&file);
-        self.pieces.iter().filter(|(key, _)| key.0 == file).for_each(|(key, _)| self.pieces.invalidate(&*key));
+    pub(super) fn forget(&self, files: &HashSet<u64>) {
+        files.iter().for_each(|file| self.footers.invalidate(file));
+        self.pieces.iter().filter(|(key, _)| files.contains(&key.0)).for_each(|(key, _)| self.pieces.invalidate(&*key));
     }
 
     /// How many more bytes fit before anything is evicted.

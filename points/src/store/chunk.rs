@@ -4,61 +4,21 @@ use std::any::Any;
 use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::parquet::arrow::ProjectionMask;
-use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
-use datafusion::parquet::file::metadata::ParquetStatisticsPolicy;
-use datafusion::parquet::file::reader::{ChunkReader, Length};
 use itertools::Itertools;
 use quadrat_engine::{Error, Result};
 use quadrat_raster::kernel::Mask;
 
-use super::manifest::{CHUNK_ROWS, Roles};
-use super::{Cache, Object, Piece, unreadable};
+use super::file::rest_from;
+use super::manifest::CHUNK_ROWS;
+use super::{File, Piece, unreadable};
 use crate::geometry::Bins;
 use crate::rows::{Basic, Binning, Coded, Rows, every_row};
-
-/// A parquet file of an index.
-#[derive(Debug)]
-pub struct File {
-    /// Names it in the cache.
-    id: u64,
-    pub object: Arc<Object>,
-    roles: Roles,
-    cache: Cache,
-}
-
-impl File {
-    pub fn new(object: Object, roles: Roles, cache: Cache) -> Self {
-        static OPENED: AtomicU64 = AtomicU64::new(0);
-        Self { id: OPENED.fetch_add(1, Ordering::Relaxed), object: Arc::new(object), roles, cache }
-    }
-
-    pub fn footer(&self) -> Result<ArrowReaderMetadata> {
-        let load = || {
-            let options = ArrowReaderOptions::new().with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
-            ArrowReaderMetadata::load(&self.with(Vec::new()), options)
-        };
-        self.cache.footers.try_get_with(self.id, load).map_err(|cause| unreadable(&self.object.location, cause))
-    }
-
-    fn with(&self, ranges: Vec<(u64, Bytes)>) -> Fetched {
-        Fetched { object: Arc::clone(&self.object), ranges }
-    }
-}
-
-impl Drop for File {
-    /// A replaced index must not keep its successor out of the cache.
-    fn drop(&mut self) {
-        self.cache.forget(self.id);
-    }
-}
 
 /// A row group, and whatever of its stored bytes has been fetched ahead.
 pub struct Chunk<'a> {
@@ -185,40 +145,4 @@ impl<'a> Chunk<'a> {
 
 fn mismatch() -> ParquetError {
     ParquetError::General("it is not the file that the index describes".into())
-}
-
-/// A file of which some ranges are at hand. Any other is read when it is asked for.
-struct Fetched {
-    object: Arc<Object>,
-    ranges: Vec<(u64, Bytes)>,
-}
-
-/// The bytes from a position to the end of the range that holds it.
-fn rest_from(ranges: &[(u64, Bytes)], position: u64) -> Option<Bytes> {
-    let (start, bytes) =
-        ranges.iter().find(|(start, bytes)| (*start..start + bytes.len() as u64).contains(&position))?;
-    Some(bytes.slice((position - start) as usize..))
-}
-
-impl Length for Fetched {
-    fn len(&self) -> u64 {
-        self.object.version.size
-    }
-}
-
-impl ChunkReader for Fetched {
-    type T = bytes::buf::Reader<Bytes>;
-
-    /// Only the header of a page, and the last bytes of the file, are read this way.
-    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
-        let header = || self.object.read_one(start..self.len().min(start + (16 << 10)));
-        Ok(rest_from(&self.ranges, start).map_or_else(header, Ok)?.reader())
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
-        match rest_from(&self.ranges, start) {
-            Some(rest) if rest.len() >= length => Ok(rest.slice(..length)),
-            _ => Ok(self.object.read_one(start..start + length as u64)?),
-        }
-    }
 }

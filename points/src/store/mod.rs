@@ -2,13 +2,15 @@
 
 mod cache;
 mod chunk;
+mod file;
 mod index;
 pub mod manifest;
 mod object;
 mod table;
 
 pub use self::cache::{Cache, Piece};
-pub use self::chunk::{Chunk, File};
+pub use self::chunk::Chunk;
+pub use self::file::File;
 pub use self::index::Index;
 pub use self::manifest::{Column, Kind};
 pub use self::object::{Object, Reader, unreadable};

@@ -17,6 +17,7 @@ use super::{Cache, Chunk, File, Object, Piece, unreadable};
 pub struct Table {
     pub files: Vec<File>,
     groups: Vec<RowGroup>,
+    cache: Cache,
 }
 
 #[derive(Debug)]
@@ -40,7 +41,7 @@ impl Table {
             let numbered = part.chunks.iter().enumerate();
             groups.extend(numbered.map(|(number_in_file, &bounds)| RowGroup { file, number_in_file, bounds }));
         }
-        Ok(Arc::new(Self { files, groups }))
+        Ok(Arc::new(Self { files, groups, cache: cache.clone() }))
     }
 
     pub fn is_remote(&self) -> bool {
@@ -66,5 +67,12 @@ impl Table {
             cpu::spawn(move || shared.0.chunk(number).load(&shared.1))
         };
         futures::stream::iter(numbers).map(start).buffer_unordered(2 * cpu::threads()).try_collect().await
+    }
+}
+
+impl Drop for Table {
+    /// A replaced index must not keep its successor out of the cache.
+    fn drop(&mut self) {
+        self.cache.forget(&self.files.iter().map(|file| file.id).collect());
     }
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::Path;
-use axum::http::{HeaderMap, Uri};
+use axum::http::Uri;
 use axum::response::Response;
 use quadrat_engine::{Result, refuse};
 use quadrat_points::{Grid, Index, Pixels, Tile};
@@ -14,7 +13,7 @@ use super::reply::{JSON, MVT, PNG, Reply, compute};
 use super::style::Style;
 use super::{Maps, Shared, mvt};
 use crate::error::HttpError;
-use crate::request::{self, Parameters};
+use crate::request::{self, Get, Parameters};
 
 const MAX_ZOOM: u32 = 16;
 
@@ -41,12 +40,8 @@ const FORMATS: [(&str, Option<u32>); 6] = [
     ("@4x.png", Some(4096)),
 ];
 
-pub async fn tile(
-    maps: Shared,
-    Path([service, z, x, file]): Path<[String; 4]>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
+pub async fn tile(maps: Shared, request: Get<4>) -> Result<Response, HttpError> {
+    let Get { segments: [service, z, x, file], uri, headers } = request;
     let ((index, usual_grid), mut parameters) = (open(&maps, &service)?, parameters(&uri));
     let grid = parameters.take_choice("srs", &[("EPSG:3857", Grid::Mercator), ("EPSG:4326", Grid::Geographic)])?;
     if z.parse().is_ok_and(|zoom: u64| zoom > MAX_ZOOM.into()) {
@@ -76,12 +71,8 @@ fn draw(tile: Tile, pixels: &Pixels, lattice: Option<Lattice>, style: Style, sid
     Ok(Reply::new(PNG, canvas.map_or(Ok(Vec::new()), |canvas| canvas.to_png())?))
 }
 
-pub async fn capabilities(
-    maps: Shared,
-    Path(service): Path<String>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
+pub async fn capabilities(maps: Shared, request: Get<1>) -> Result<Response, HttpError> {
+    let Get { segments: [service], uri, headers } = request;
     let (index, _) = open(&maps, &service)?;
     let filters = filters(&index, parameters(&uri))?;
     let make = async {

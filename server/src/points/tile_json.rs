@@ -1,7 +1,6 @@
 //! TileJSON 3.0.0, with the total and the columns.
 
-use axum::extract::Path;
-use axum::http::{HeaderMap, Uri};
+use axum::http::Uri;
 use axum::response::Response;
 use quadrat_points::{MAX_LATITUDE, MAX_ZOOM};
 use serde_json::json;
@@ -11,14 +10,10 @@ use super::tiles::{Settings, Template};
 use super::{Shared, mvt};
 use crate::access::own_origin;
 use crate::error::HttpError;
-use crate::request::Parameters;
+use crate::request::{Get, Parameters};
 
-pub async fn describe(
-    maps: Shared,
-    Path(file): Path<String>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
+pub async fn describe(maps: Shared, request: Get<1>) -> Result<Response, HttpError> {
+    let Get { segments: [file], uri, headers } = request;
     let Some(name) = file.strip_suffix(".json").map(String::from) else {
         maps.index(&file)?;
         return Err(HttpError::not_found(format!("The TileJSON of {file} is at /points/{file}.json")));

@@ -1,7 +1,6 @@
 //! Pixel tiles and H3 tiles.
 
-use axum::extract::Path;
-use axum::http::{HeaderMap, Uri};
+use axum::http::Uri;
 use axum::response::Response;
 use quadrat_engine::{Error, Result, refuse, text};
 use quadrat_points::{CellIndex, Grid, Membership, Resolution, Tile, outline};
@@ -12,7 +11,7 @@ use super::reply::{JSON, MVT, PNG, Reply, compute};
 use super::style::{Style, USUAL_MAX};
 use super::{Shared, mvt};
 use crate::error::HttpError;
-use crate::request::{self, Parameters};
+use crate::request::{self, Get, Parameters};
 
 /// This many pixels or cells are encoded in a fraction of a millisecond.
 const FEW: usize = 1 << 12;
@@ -68,12 +67,8 @@ impl Settings {
     }
 }
 
-pub async fn pixels(
-    maps: Shared,
-    Path([name, z, x, file]): Path<[String; 4]>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
+pub async fn pixels(maps: Shared, request: Get<4>) -> Result<Response, HttpError> {
+    let Get { segments: [name, z, x, file], uri, headers } = request;
     let index = maps.index(&name)?;
     let formats = [
         (".counts", PixelFormat::Counts),
@@ -103,12 +98,8 @@ pub async fn pixels(
     maps.replies.answer(&index, uri, &headers, make).await
 }
 
-pub async fn cells(
-    maps: Shared,
-    Path([name, z, x, file]): Path<[String; 4]>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
+pub async fn cells(maps: Shared, request: Get<4>) -> Result<Response, HttpError> {
+    let Get { segments: [name, z, x, file], uri, headers } = request;
     let index = maps.index(&name)?;
     let formats = [(".json", Membership::Centre), (".mvt", Membership::Touch)];
     let (tile, membership) = request::tile(Grid::Mercator, [&z, &x, &file], &formats)?;

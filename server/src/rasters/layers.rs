@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Path, State};
-use axum::http::{HeaderMap, Uri};
+use axum::extract::State;
+use axum::http::Uri;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use super::legend::{self, Legend};
 use crate::error::HttpError;
 use crate::limits::{Gate, MAX_WAITING_TILES};
-use crate::request::{self, Parameters};
+use crate::request::{self, Get, Parameters};
 use crate::{Limits, png};
 
 const SIDE_PX: usize = 256;
@@ -72,12 +72,8 @@ async fn list(State(layers): State<Arc<Layers>>) -> Json<Value> {
     Json(layers.catalog.describe().into_iter().map(describe).collect())
 }
 
-async fn tile_json(
-    State(layers): State<Arc<Layers>>,
-    Path(file): Path<String>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Json<Value>, HttpError> {
+async fn tile_json(State(layers): State<Arc<Layers>>, request: Get<1>) -> Result<Json<Value>, HttpError> {
+    let Get { segments: [file], uri, headers } = request;
     let name = file.strip_suffix(".json").ok_or_else(|| HttpError::not_found(format!("Try /layers/{file}.json")))?;
     let layer = layers.layer(name).await?;
     let legend = restyled(&layer.legend, &uri)?;
@@ -99,12 +95,8 @@ async fn tile_json(
     })))
 }
 
-async fn tile(
-    State(layers): State<Arc<Layers>>,
-    Path([name, z, x, file]): Path<[String; 4]>,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response, HttpError> {
+async fn tile(State(layers): State<Arc<Layers>>, request: Get<4>) -> Result<Response, HttpError> {
+    let Get { segments: [name, z, x, file], uri, headers } = request;
     let (tile, ()) = request::tile(Grid::Mercator, [&z, &x, &file], &[(".png", ())])?;
     let layer = layers.layer(&name).await?;
     let legend = restyled(&layer.legend, &uri)?;

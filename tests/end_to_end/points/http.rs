@@ -138,6 +138,7 @@ async fn a_mistake_is_named_and_never_drawn() {
         ("h3/2/0/4.mvt", "y is"),
         ("2/-1/0.png", "-1"),
         ("0/0/0.gif", "gif"),
+        ("0/%FF/0.png", "UTF-8"),
     ] {
         server.get(&format!("/points/birds/{path}")).await.fails(400, cause);
     }
