@@ -93,7 +93,7 @@ pub struct Rows<R> {
 
 impl<R: Read> Rows<R> {
     pub(super) fn new(start: Vec<u8>, rest: R, delimiter: u8, line_end: u8, rules: Rules) -> Self {
-        let end = [&[line_end], END.as_bytes()].concat();
+        let end = [&[line_end], END.as_bytes(), &[line_end]].concat();
         let reader = ReaderBuilder::new()
             .delimiter(delimiter)
             .terminator(Terminator::Any(line_end))
@@ -133,22 +133,29 @@ impl<R: Read> Rows<R> {
                 "line {first_line} is longer than the limit of {limit_mib} MiB, or opens a quote that is never closed"
             )));
         }
-        // The reader passes over empty lines without a word, so the row's line is counted back from its last.
-        let (text, last_line) = (self.row.record.as_slice(), self.next_line() - 1);
-        let is_one_line = last_line == first_line || self.line_end == b'\r';
-        let line_breaks = if is_one_line && !text.ends_with(END) { 0 } else { text.matches('\n').count() as u64 };
-        self.row.line = last_line.saturating_sub(line_breaks);
+        self.row.line = self.line_of_row(first_line);
+        let text = self.row.record.as_slice();
         match read.map_err(csv::Error::into_kind) {
             Err(csv::ErrorKind::Io(error)) => Err(RowError::Read(error)),
             Err(_) => Err(RowError::Malformed(text::not_utf8(self.row.line as usize).to_string())),
             Ok(_) if text == END => Ok(false),
-            Ok(_) if text.ends_with(END) => {
-                // No line end follows the marker, so its line has not been counted.
+            Ok(_) if text.trim_ascii_end().ends_with(END) => {
+                // The quote has swallowed the marker's own line end too, which puts the count one out.
                 let line = self.row.line + u64::from(self.line_end == b'\n');
                 Err(RowError::Malformed(format!("line {line} opens a quote that is never closed")))
             }
             Ok(has_row) => Ok(has_row),
         }
+    }
+
+    /// The line of the row that was just read. The reader passes over empty lines without a word, so it is counted
+    /// back from the row's last.
+    fn line_of_row(&self, reading_began_at: u64) -> u64 {
+        let last_line = self.next_line() - 1;
+        if last_line == reading_began_at || self.line_end == b'\r' {
+            return last_line;
+        }
+        last_line.saturating_sub(self.row.record.as_slice().matches('\n').count() as u64)
     }
 
     /// The reader counts line feeds, so in a file that has none its count of rows must serve.

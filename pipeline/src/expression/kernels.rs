@@ -108,6 +108,7 @@ pub fn joined(parts: Vec<Term>, is_strict: bool) -> Term {
             holes.push(part);
         }
     }
+    // The number of rows comes from an argument, so there must be one.
     if holes.is_empty() {
         holes.push(Term::literal(true.into()));
     }
@@ -138,14 +139,9 @@ pub fn list(items: Vec<Term>, kind: DataType) -> Term {
     let field = Arc::new(Field::new_list_field(kind.clone(), true));
     kernel("list", items, list_of(kind), move |arrays| {
         let (rows, sources) = (arrays[0].len(), arrays.iter().map(AsRef::as_ref).collect_vec());
-        let values =
-            interleave(&sources, &iproduct!(0..rows, 0..arrays.len()).map(|(row, item)| (item, row)).collect_vec())?;
-        Ok(array(ListArray::try_new(
-            Arc::clone(&field),
-            OffsetBuffer::from_repeated_length(arrays.len(), rows),
-            values,
-            None,
-        )?))
+        let order = iproduct!(0..rows, 0..arrays.len()).map(|(row, item)| (item, row)).collect_vec();
+        let offsets = OffsetBuffer::from_repeated_length(arrays.len(), rows);
+        Ok(array(ListArray::try_new(Arc::clone(&field), offsets, interleave(&sources, &order)?, None)?))
     })
 }
 
@@ -205,6 +201,7 @@ pub fn extract(arrays: &[ArrayRef], mut known: Option<Regex>) -> Result<ArrayRef
             Some(regex) => known.insert(regex),
             None => known.insert(pattern(wanted).map_err(|reason| exec_datafusion_err!("{reason}"))?),
         };
+        // A pattern with no group gives its whole match.
         let group = regex.captures(text).and_then(|groups| groups.get(1.min(groups.len() - 1)));
         found.append_option(group.map(|group| group.as_str()));
     }

@@ -79,16 +79,14 @@ impl Notation for Node {
 }
 
 fn number(text: &str) -> Result<Node, String> {
-    let value = if text.bytes().all(|byte| byte.is_ascii_digit()) {
-        text.parse::<i64>().map_err(|_| format!("{text} does not fit a 64-bit integer; write {text}.0"))?.into()
-    } else {
-        text.parse::<f64>()
-            .ok()
-            .filter(|number| number.is_finite())
-            .ok_or_else(|| format!("{text} is not a number"))?
-            .into()
-    };
-    Ok(Node::Literal(value))
+    if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        let whole: i64 = text.parse().map_err(|_| format!("{text} does not fit a 64-bit integer; write {text}.0"))?;
+        return Ok(Node::Literal(whole.into()));
+    }
+    match text.parse::<f64>() {
+        Ok(real) if real.is_finite() => Ok(Node::Literal(real.into())),
+        _ => Err(format!("{text} is not a number")),
+    }
 }
 
 fn argument(parser: &mut Parser<Node>) -> Result<(Option<String>, Node), String> {
@@ -110,6 +108,7 @@ enum Quoting {
     Within(char),
 }
 
+/// Reads text and holes, up to the closing quote if there is one.
 fn pieces(parser: &mut Parser<Node>, quoting: Quoting) -> Result<Vec<Piece>, String> {
     let (mut pieces, mut text) = (Vec::new(), String::new());
     loop {
@@ -117,7 +116,10 @@ fn pieces(parser: &mut Parser<Node>, quoting: Quoting) -> Result<Vec<Piece>, Str
         match letters.next() {
             None if matches!(quoting, Quoting::Within(_)) => return Err("a quote is not closed".into()),
             None => break,
-            Some(letter) if quoting == Quoting::Within(letter) => break parser.rest = letters.as_str(),
+            Some(letter) if quoting == Quoting::Within(letter) => {
+                parser.rest = letters.as_str();
+                break;
+            }
             Some('\\') if quoting != Quoting::Raw && letters.as_str().starts_with(['\\', '\'', '"']) => {
                 text.extend(letters.next());
             }
@@ -131,8 +133,8 @@ fn pieces(parser: &mut Parser<Node>, quoting: Quoting) -> Result<Vec<Piece>, Str
                     parser.expression().and_then(|hole| parser.expect("}").map(|()| hole))?
                 } else {
                     // The limits on an expression hold for each hole, and not for a long text.
-                    let hole;
-                    (hole, parser.rest) = braced(rest)?;
+                    let (hole, after) = braced(rest)?;
+                    parser.rest = after;
                     hole
                 };
                 pieces.extend((!text.is_empty()).then(|| Piece::Text(std::mem::take(&mut text))));
@@ -173,9 +175,8 @@ impl Node {
             Value::Null => Self::Literal(ScalarValue::Null),
             Value::Bool(truth) => Self::Literal((*truth).into()),
             Value::Number(real) if real.is_f64() => Self::Literal(real.as_f64().into()),
-            Value::Number(whole) => {
-                whole.as_i64().map_or_else(|| number(&whole.to_string()), |whole| Ok(Self::Literal(whole.into())))?
-            }
+            Value::Number(whole) if let Some(whole) = whole.as_i64() => Self::Literal(whole.into()),
+            Value::Number(too_large) => number(&too_large.to_string())?,
             Value::Array(items) => Self::List(items.iter().map(Self::of_argument).try_collect()?),
             Value::String(text) => match Self::typed(text)? {
                 Some(node) => node,
@@ -207,8 +208,11 @@ impl Masked {
     pub fn new(text: &str, keeps_backslashes: bool) -> Result<Self, String> {
         let quoting = if keeps_backslashes { Quoting::Raw } else { Quoting::Bare };
         let mut masked = Self { text: String::new(), holes: Vec::new() };
-        let whole = Node::typed(text)?.map(|node| Ok(vec![Piece::Hole(node)]));
-        for piece in whole.unwrap_or_else(|| pieces(&mut Parser::new(text), quoting)).map_err(not_understood(text))? {
+        let pieces = match Node::typed(text)? {
+            Some(node) => vec![Piece::Hole(node)],
+            None => pieces(&mut Parser::new(text), quoting).map_err(not_understood(text))?,
+        };
+        for piece in pieces {
             match piece {
                 Piece::Text(text) => masked.text += &text,
                 Piece::Hole(node) => {

@@ -18,7 +18,7 @@ use super::kernels;
 use crate::mistake::{Checked, mistake};
 use crate::rows::{Rows, Slot};
 
-/// The functions that stop the run on some values.
+/// The functions that stop the run on some values, by DataFusion's names for them.
 const FALLIBLE: [&str; 8] = ["add", "subtract", "multiply", "abs", "int", "bounded", "range", "extract"];
 
 /// An expression whose type is Null, Boolean, Int64, Float64, Utf8 or a list.

@@ -7,11 +7,10 @@ use std::path::Path;
 use itertools::Itertools;
 use quadrat_engine::{Error, Result, refuse, text};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use serde_path_to_error::Segment;
 
-use super::{Entries, OnError, Step, Workload, lines};
+use super::{Domain, Entries, OnError, Output, Step, Workload, lines, parse};
+use crate::expression::excerpt;
 use crate::mistake::{Checked, Mistake, Within, mistake};
 
 const MAX_BYTES: u64 = 8 << 20;
@@ -67,17 +66,15 @@ impl Document {
             serde_json::from_str(&text).map_err(|error| (error.line() as u64, format!("it is not valid JSON: {error}")))
         } else {
             serde_saphyr::from_str_with_options(&text, lines::yaml_1_2()).map_err(|error| {
-                (
-                    error.location().map_or(1, |at| at.line()),
-                    format!("it is not valid YAML: {}", error.without_snippet()),
-                )
+                let line = error.location().map_or(1, |at| at.line());
+                (line, format!("it is not valid YAML: {}", error.without_snippet()))
             })
         };
         match value {
             Ok(value) => Ok(Self { shown, text, value }),
             Err((line, reason)) => {
                 let offending = text.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default();
-                refuse!("{shown}:{line}: {reason}\n  {}", crate::expression::excerpt(offending.trim()))
+                refuse!("{shown}:{line}: {reason}\n  {}", excerpt(offending.trim()))
             }
         }
     }
@@ -85,27 +82,9 @@ impl Document {
     pub fn workload(&self) -> Checked<Workload> {
         let Parts { domain, pipeline, sink } = parse(&self.value)?;
         let (domain, sample_size) = read_domain(domain).within("domain")?;
-        let steps = read_items(pipeline, ("steps", MAX_STEPS), |name, Item { kind, mut args, on_error, .. }| {
-            let kind = plain_type(&kind);
-            match &mut args {
-                Value::Null if !["filter", "void"].contains(&kind) => args = no_arguments(),
-                Value::Object(arguments) if kind == "cmd" => gather_variables(arguments),
-                _ => {}
-            }
-            let typed = json!({"type": kind, "args": args});
-            Ok(Step {
-                name,
-                on_error: on_error.unwrap_or_default(),
-                action: parse(&typed)?,
-                definition: typed.to_string(),
-            })
-        });
-        let steps = steps.within("pipeline")?;
-        let sinks = read_items(sink, ("sinks", MAX_SINKS), |name, item| match item.on_error {
-            Some(_) => mistake!("on_error" => "`on_error` is for steps; a sink that fails stops the run"),
-            None => Ok((name, parse(&json!({"type": plain_type(&item.kind), "args": item.args}))?)),
-        });
-        Ok(Workload { domain, sample_size, steps, sinks: sinks.within("sink")? })
+        let steps = read_items(pipeline, "steps", MAX_STEPS, read_step).within("pipeline")?;
+        let sinks = read_items(sink, "sinks", MAX_SINKS, read_sink).within("sink")?;
+        Ok(Workload { domain, sample_size, steps, sinks })
     }
 
     /// The message for a mistake, with its file, line and step.
@@ -121,41 +100,28 @@ impl Document {
             [key, ..] if key == "domain" => "domain: ".into(),
             _ => String::new(),
         };
-        Error::Request(format!(
-            "{}:{}: {part}{}",
-            self.shown,
-            lines::line_of(&self.text, &mistake.path),
-            mistake.message
-        ))
+        let line = lines::line_of(&self.text, &mistake.path);
+        Error::Request(format!("{}:{line}: {part}{}", self.shown, mistake.message))
     }
 }
 
-/// Reads a value as a type. A mistake has the path to its cause, and the nearest valid name.
-pub fn parse<T: DeserializeOwned>(value: &Value) -> Checked<T> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let key = |segment: &Segment| match segment {
-            Segment::Seq { index } => Some(index.to_string()),
-            Segment::Map { key } => Some(key.clone()),
-            _ => None,
-        };
-        let (path, reason) = (error.path().iter().filter_map(key).collect_vec(), error.inner().to_string());
-        let reason =
-            reason.replace("expected usize", "expected a whole number").replace("expected f64", "expected a number");
-        let key = path.iter().rfind(|key| key.parse::<usize>().is_err());
-        // serde words its complaint as: unknown field `a`, expected one of `b`, `c`.
-        let message = match (reason.split('`').skip(1).step_by(2).collect_vec().split_first(), key) {
-            (Some((word, valid)), _) if reason.starts_with("unknown ") => {
-                let noun = key.filter(|_| reason.starts_with("unknown variant")).map_or("key", String::as_str);
-                let nearest = text::suggestion(word.rsplit(':').next().unwrap_or(word), valid);
-                let end = if nearest.is_empty() { "." } else { &nearest };
-                format!("unknown {noun} `{word}`{end} The choices are {}.", valid.join(", "))
-            }
-            (Some((word, _)), _) if reason.starts_with("missing ") => format!("`{word}` is missing"),
-            (_, Some(key)) => format!("`{key}`: {reason}"),
-            _ => reason,
-        };
-        Mistake { path, ..Mistake::new(message) }
-    })
+fn read_step(name: String, Item { kind, mut args, on_error, .. }: Item) -> Checked<Step> {
+    let kind = plain_type(&kind);
+    match &mut args {
+        // To these two steps, null is an expression.
+        Value::Null if !["filter", "void"].contains(&kind) => args = no_arguments(),
+        Value::Object(arguments) if kind == "cmd" => gather_variables(arguments),
+        _ => {}
+    }
+    let typed = json!({"type": kind, "args": args});
+    Ok(Step { name, on_error: on_error.unwrap_or_default(), action: parse(&typed)?, definition: typed.to_string() })
+}
+
+fn read_sink(name: String, item: Item) -> Checked<(String, Output)> {
+    if item.on_error.is_some() {
+        mistake!("on_error" => "`on_error` is for steps; a sink that fails stops the run");
+    }
+    Ok((name, parse(&json!({"type": plain_type(&item.kind), "args": item.args}))?))
 }
 
 fn plain_type(written: &str) -> &str {
@@ -171,7 +137,7 @@ fn name_of(name: &Value) -> Option<String> {
 }
 
 /// A domain's arguments may stand beside its type, or under `args`.
-fn read_domain(mut entries: Entries) -> Checked<(super::Domain, Option<usize>)> {
+fn read_domain(mut entries: Entries) -> Checked<(Domain, Option<usize>)> {
     let Some(Value::String(kind)) = entries.shift_remove("type") else {
         mistake!("`type` is missing: it is raster, vector, rect, raster_sql or table");
     };
@@ -209,7 +175,8 @@ fn gather_variables(arguments: &mut Entries) {
 
 fn read_items<T>(
     items: Option<Vec<Value>>,
-    (noun, limit): (&str, usize),
+    noun: &str,
+    limit: usize,
     read: impl Fn(String, Item) -> Checked<T>,
 ) -> Checked<Vec<T>> {
     let (items, mut names) = (items.unwrap_or_default(), HashSet::new());

@@ -6,16 +6,18 @@ mod lines;
 mod schema;
 mod sink;
 mod step;
+mod typed;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub use self::document::{Document, parse};
+pub use self::document::Document;
 pub use self::domain::*;
 pub use self::schema::schema;
 pub use self::sink::*;
 pub use self::step::*;
+pub use self::typed::parse;
 
 /// Arguments by column, in the order that they are written.
 pub type Entries = Map<String, Value>;
