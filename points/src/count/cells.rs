@@ -1,13 +1,15 @@
 //! Totals by H3 cell.
 
 use h3o::{CellIndex, LatLng, Resolution};
+use itertools::Itertools;
 use quadrat_engine::{Result, refuse};
 
 use super::scan::Scan;
 use super::{Filter, Totals};
-use crate::geometry::{Bins, cell, curve};
+use crate::geometry::curve::{self, Rectangle};
+use crate::geometry::{Bins, cell};
 use crate::rows::{BinTotal, Rows};
-use crate::store::Piece;
+use crate::store::{Chunk, Piece};
 use crate::{Grid, Index, MAX_LATITUDE, Tile, outline};
 
 /// The most cells in one tile.
@@ -22,15 +24,54 @@ pub enum Membership {
     Touch,
 }
 
-impl Membership {
-    fn holds(self, cell: u64, tile: Tile) -> bool {
+/// Decides which cells are a tile's. Any one point of a cell settles most, with no geometry worked out.
+struct Boundary {
+    tile: Tile,
+    membership: Membership,
+    /// A cell with a point strictly inside this is the tile's.
+    interior: Rectangle,
+    /// A cell with a point outside these is not.
+    surroundings: Vec<Rectangle>,
+}
+
+impl Boundary {
+    fn new(tile: Tile, resolution: Resolution, membership: Membership) -> Self {
+        let radius = cell::radius_radians(resolution);
+        let reach = if membership == Membership::Touch { 2.0 * radius } else { radius };
+        let (interior, surroundings) = (tile.area().padded(-radius).corners(), tile.area().padded(reach).rectangles());
+        Self { tile, membership, interior, surroundings }
+    }
+
+    fn is_interior(&self, at: [u32; 2]) -> bool {
+        let [first, last] = self.interior;
+        (0..2).all(|axis| first[axis] < at[axis] && at[axis] < last[axis])
+    }
+
+    fn is_near(&self, at: [u32; 2]) -> bool {
+        self.surroundings.iter().any(|[first, last]| (0..2).all(|axis| (first[axis]..=last[axis]).contains(&at[axis])))
+    }
+
+    fn holds(&self, cell: u64) -> bool {
         let Ok(cell) = CellIndex::try_from(cell) else { return false };
-        if self == Self::Touch {
-            return !outline(cell, tile, 0.0).is_empty();
+        if self.membership == Membership::Touch {
+            return !outline(cell, self.tile, 0.0).is_empty();
         }
         let centre = LatLng::from(cell);
-        let position = curve::project(centre.lng(), centre.lat()).map(|at| at.unbounded_shr(32 - tile.zoom));
-        centre.lat().abs() <= MAX_LATITUDE && position == tile.position
+        let position = curve::project(centre.lng(), centre.lat()).map(|at| at.unbounded_shr(32 - self.tile.zoom));
+        centre.lat().abs() <= MAX_LATITUDE && position == self.tile.position
+    }
+
+    /// The tile's own, of some cells of a chunk.
+    fn own(&self, chunk: &Chunk, cells: impl Iterator<Item = BinTotal>) -> Result<Totals> {
+        if curve::square_around(chunk.bounds).into_iter().all(|corner| self.is_interior(corner)) {
+            return Ok(cells.collect());
+        }
+        let (cells, keys) = (cells.collect_vec(), chunk.keys()?);
+        // Apart from the tests, more of these reads are in flight at once.
+        let examples = cells.iter().map(|cell| keys[cell.row as usize]).collect_vec();
+        let placed = cells.into_iter().zip(examples.into_iter().map(curve::position));
+        let own = placed.filter(|&(ref cell, at)| self.is_interior(at) || (self.is_near(at) && self.holds(cell.bin)));
+        Ok(own.map(|(cell, _)| cell).collect())
     }
 }
 
@@ -49,24 +90,11 @@ impl Index {
         if tile.grid != Grid::Mercator {
             refuse!("H3 cells are served in Mercator tiles only");
         }
-        let radius = cell::radius_radians(resolution);
-        let reach = if membership == Membership::Touch { 2.0 * radius } else { radius };
-        let bins = Bins::Cells(resolution.into());
-        let scan =
-            Scan::new(self.table_for(bins, &filter), tile.area().padded(reach).runs(), filter, Piece::for_bins(bins));
-        // A cell with a point this far inside the tile is its own, and needs no geometry worked out.
-        let [north_west, south_east] = tile.area().padded(-radius).corners();
-        let is_interior =
-            move |at: [u32; 2]| (0..2).all(|axis| north_west[axis] < at[axis] && at[axis] < south_east[axis]);
+        let (boundary, bins) = (Boundary::new(tile, resolution, membership), Bins::Cells(resolution.into()));
+        let runs = curve::cover(&boundary.surroundings);
+        let scan = Scan::new(self.table_for(bins, &filter), runs, filter, Piece::for_bins(bins));
         let parts = scan.map(move |chunk, selected| {
-            let (keys, weights) = (chunk.keys()?, chunk.weights()?);
-            let is_all_interior = curve::square_around(chunk.bounds).into_iter().all(is_interior);
-            let is_own = |cell: &BinTotal| {
-                is_all_interior
-                    || is_interior(curve::position(keys[cell.row as usize]))
-                    || membership.holds(cell.bin, tile)
-            };
-            Ok(chunk.binning(bins, &selected)?.totals(&selected, &weights).filter(is_own).collect())
+            boundary.own(chunk, chunk.binning(bins, &selected)?.totals(&selected, &chunk.weights()?))
         });
         let Some(totals) = Totals::gather(parts, MAX_CELLS).await? else {
             refuse!("This tile has more than {MAX_CELLS} cells at res {resolution}; lower res, zoom in, or filter");

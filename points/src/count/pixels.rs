@@ -129,7 +129,7 @@ impl Window {
     fn runs(self) -> Vec<RangeInclusive<u64>> {
         if self.grid == Grid::Geographic {
             let [north_west, south_east] = [self.first, self.end].map(|corner| corner.map(|edge| edge as f64));
-            return Area::between(self.grid, self.level, north_west, south_east).runs();
+            return curve::cover(&Area::between(self.grid, self.level, north_west, south_east).rectangles());
         }
         let step = 1 << (32 - self.level);
         curve::cover(&[[self.first.map(|edge| (edge * step) as u32), self.end.map(|edge| (edge * step - 1) as u32)]])

@@ -1,7 +1,5 @@
 //! Tiles, and the boxes of degrees around them.
 
-use std::ops::RangeInclusive;
-
 use quadrat_engine::{Result, refuse};
 use serde::{Deserialize, Serialize};
 
@@ -126,8 +124,8 @@ impl Area {
         corners.map(|(longitude, latitude)| curve::project(longitude, latitude.clamp(-90.0, 90.0)))
     }
 
-    /// Runs of the curve that hold every point in it.
-    pub fn runs(self) -> Vec<RangeInclusive<u64>> {
+    /// Rectangles of the Mercator map that hold every point in it.
+    pub fn rectangles(self) -> Vec<Rectangle> {
         let turned = [-360.0, 0.0, 360.0].map(|turn| Self { west: self.west + turn, east: self.east + turn, ..self });
         let rectangle = |area: Self| {
             let [first, last] = area.corners();
@@ -135,6 +133,6 @@ impl Area {
             [first.map(|edge| edge.saturating_sub(1)), last.map(|edge| edge.saturating_add(1))]
         };
         let on_the_map = turned.into_iter().filter(|area| area.west <= 180.0 && area.east >= -180.0);
-        curve::cover(&Vec::from_iter(on_the_map.map(rectangle)))
+        on_the_map.map(rectangle).collect()
     }
 }

@@ -55,8 +55,9 @@ impl Weights {
         match self {
             Self::One => bits.count_ones().into(),
             Self::Narrow(weights) if let Some(weights) = weights.as_chunks::<64>().0.get(word) => {
+                // A weight is dropped by shifting it out. An AND becomes a masked load, which is not prefetched.
+                let kept = |weight: u16, bit: u32| u32::from(weight) >> ((!bit & 1) * u16::BITS);
                 // In two halves, the bits fit the lanes that the sum is made in.
-                let kept = |weight: u16, bit: u32| u32::from(weight) & (bit & 1).wrapping_neg();
                 let (low, high, mut sum) = (bits as u32, (bits >> 32) as u32, 0);
                 for lane in 0..32 {
                     sum += kept(weights[lane], low >> lane) + kept(weights[lane + 32], high >> lane);
