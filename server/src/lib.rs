@@ -20,6 +20,7 @@ use axum::http::{StatusCode, Uri};
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
+use datafusion::common::runtime::SpawnedTask;
 use futures::FutureExt;
 use quadrat_engine::{Catalog, Error, Result};
 use serde_json::json;
@@ -102,9 +103,12 @@ impl Server {
             .layer(CompressionLayer::new().quality(CompressionLevel::Fastest));
         let routes = access::restrict(routes, origins, self.address.ip().to_canonical().is_loopback());
         let (listener, stop) = (self.listener.tap_io(|stream| _ = tune(stream)), stop.shared());
+        let serving = axum::serve(listener, routes).with_graceful_shutdown(stop.clone());
+        // As a task, it accepts on a thread that also answers, so a new connection wakes no other.
+        let serving = SpawnedTask::spawn(serving.into_future());
         tokio::select! {
-            ended = axum::serve(listener, routes).with_graceful_shutdown(stop.clone()) => {
-                ended.map_err(|error| Error::Other(error.to_string()))
+            ended = serving => {
+                ended.map_err(std::io::Error::from).flatten().map_err(|error| Error::Other(error.to_string()))
             }
             () = stop.then(|()| tokio::time::sleep(GRACE)) => Ok(()),
         }
