@@ -2,21 +2,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result as DataFusionResult;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::Analyzer;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
 use crate::rules::TallyPixels;
-use crate::table::{TallyTable, is_self_contained};
-use crate::{Options, Result, functions};
+use crate::{Options, Result};
 
 /// DataFusion's physical rules that a plan of one partition over our scan needs. The others have no statistics,
 /// partitions or files to work on here, and each costs a small query the time to page its code in.
@@ -55,35 +49,4 @@ pub fn new(query: &Options) -> Result<SessionState> {
     let mut physical_rules = PhysicalOptimizer::new().rules;
     physical_rules.retain(|rule| PHYSICAL_RULES.contains(&rule.name()));
     Ok(builder.with_analyzer_rules(rules).with_physical_optimizer_rules(physical_rules).build())
-}
-
-/// Analyzes, optimizes and plans. The tally rule leaves the optimizer nothing to do in a plain zonal query, where
-/// paging it in would take longer than the scan.
-pub(crate) async fn physical_plan(
-    session: &SessionState,
-    plan: LogicalPlan,
-) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-    let mut plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
-    if plan.exists(needs_optimizer)? {
-        plan = session.optimizer().optimize(plan, session, |_, _| {})?;
-    }
-    session.query_planner().create_physical_plan(&plan, session).await
-}
-
-fn needs_optimizer(node: &LogicalPlan) -> DataFusionResult<bool> {
-    let is_plain = match node {
-        LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Filter(_) | LogicalPlan::Sort(_) => true,
-        LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).is_ok_and(|table| table.is::<TallyTable>()),
-        _ => false,
-    };
-    let is_unusual = |expr: &Expr| match expr {
-        Expr::AggregateFunction(call) => Ok(call.params.distinct || call.params.args.len() > 1),
-        // The optimizer is what refuses a constant that cannot be cast before any pixel is read.
-        Expr::Cast(cast) if let Expr::Literal(value, _) = &*cast.expr => {
-            Ok(value.cast_to(cast.field.data_type()).is_err())
-        }
-        expr => Ok(functions::needs_simplifying(expr)),
-    };
-    let is_ready = |expr: &Expr| is_self_contained(expr) && matches!(expr.exists(is_unusual), Ok(false));
-    Ok(!(is_plain && node.expressions().iter().all(is_ready)))
 }
