@@ -60,7 +60,8 @@ impl Sheet {
         }
         let size = [east - west, north - south].map(|length| (length / resolution + 1e-9).floor());
         if size.iter().any(|cells| *cells < 1.0) {
-            mistake!("bbox" => "the grid is empty: `bbox` is [west, south, east, north], at least one `resolution` each way");
+            let rule = "`bbox` is [west, south, east, north], at least one `resolution` each way";
+            mistake!("bbox" => "the grid is empty: {rule}");
         }
         let frame = frame([west, resolution, 0.0, south, 0.0, resolution], size, Some(Crs::Wgs84))?;
         Ok(Self { frame, anchor, is_rect: true })

@@ -33,11 +33,8 @@ pub async fn write_contract_csv(answer: Answer, out: &mut (dyn Write + Send)) ->
 }
 
 /// The header line of any table, safe to open in a spreadsheet.
-///
-/// # Errors
-/// If the line cannot be written.
-pub fn csv_header(schema: &Schema) -> Result<Vec<u8>> {
-    Ok(Lines::USUAL.header(schema))
+pub fn csv_header(schema: &Schema) -> Vec<u8> {
+    Lines::USUAL.header(schema)
 }
 
 /// The lines of any batch, safe to open in a spreadsheet.

@@ -125,7 +125,7 @@ impl Sql {
         let (schema, mut batches) = (plan.schema(), execute_stream(plan, session.task_ctx())?);
         let memory = MemoryConsumer::new("result").register(&session.runtime_env().memory_pool);
         let mut arrow = (format == Format::Arrow).then(|| StreamWriter::try_new(Vec::new(), &schema)).transpose()?;
-        let (mut body, mut rows) = (if format == Format::Csv { csv_header(&schema)? } else { Vec::new() }, 0);
+        let (mut body, mut rows) = (if format == Format::Csv { csv_header(&schema) } else { Vec::new() }, 0);
         while let Some(batch) = batches.try_next().await? {
             rows += batch.num_rows();
             if rows > self.limits.rows {

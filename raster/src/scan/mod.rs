@@ -39,7 +39,7 @@ const MAX_CHUNK_WINDOWS: usize = 32;
 /// file, and only within one fetch can they share a request.
 const MAX_REMOTE_CHUNKS: usize = 8;
 /// Fetches that may wait for the workers.
-const FETCHES_AHEAD: usize = 3;
+const FETCHES_AHEAD: usize = 2;
 /// A task takes windows until their stored bytes are worth handing to another thread. Tasks start small, so that a
 /// small zone is shared among the cores, and grow with the work that is done.
 const TASK_BYTES: RangeInclusive<usize> = 32 << 10..=768 << 10;
