@@ -7,6 +7,8 @@ mod demo;
 mod exit;
 mod index;
 mod invoke;
+#[cfg(target_os = "linux")]
+mod large_pages;
 mod layers;
 #[cfg(lazy_gdal)]
 mod lazy_gdal;
@@ -57,6 +59,8 @@ enum Command {
 }
 
 fn main() {
+    #[cfg(target_os = "linux")]
+    large_pages::advise();
     let Arguments { command, threads } = Arguments::try_parse().unwrap_or_else(|help_or_error| {
         let _ = help_or_error.print();
         if help_or_error.use_stderr() { Exit::Refused } else { Exit::Done }.now()

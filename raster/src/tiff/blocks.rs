@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array};
-use arrow::buffer::{Buffer, MutableBuffer};
+use arrow::buffer::Buffer;
 use arrow::compute::cast;
 use futures::future::try_join;
 use tokio::sync::OnceCell;
@@ -13,7 +13,7 @@ use super::codec::Codec;
 use super::directory::{Directory, Encoding, Entry, tag};
 use super::file::File;
 use super::samples::{Predictor, Samples};
-use super::{SUBFILE_MASK, SUBFILE_OVERVIEW};
+use super::{SUBFILE_MASK, SUBFILE_OVERVIEW, buffers};
 use crate::ReadError;
 use crate::grid::MAX_INDEX;
 use crate::image::{Layout, MAX_BLOCK_BYTES};
@@ -144,13 +144,14 @@ impl Blocks {
 
     pub fn decompress(&self, block: u64, stored: &[u8]) -> Result<Buffer, ReadError> {
         let Layout { height, block_width, block_height, .. } = self.layout;
-        let mut bytes = MutableBuffer::from_len_zeroed(self.samples.row_bytes() * block_height as usize);
+        let mut bytes = buffers::take(self.samples.row_bytes() * block_height as usize);
         let written = self.codec.decompress(stored, bytes.as_slice_mut(), block_width as usize)?;
         let top = (block / self.layout.blocks_across()) as i32 * block_height;
         if written < self.samples.row_bytes() * block_height.min(height - top) as usize {
             return Err(ReadError::damaged("a block holds too few pixels"));
         }
+        bytes[written..].fill(0);
         self.samples.restore(&mut bytes);
-        Ok(bytes.into())
+        Ok(buffers::share(bytes))
     }
 }

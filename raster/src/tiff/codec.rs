@@ -36,7 +36,7 @@ impl Codec {
         matches!(self, Self::Deflate | Self::Lzw | Self::Zstd)
     }
 
-    /// Fills the start of `out`, which is zeroed, and returns how far. `width` is the block's, in pixels.
+    /// Fills the start of `out`, whatever it holds, and returns how far. `width` is the block's, in pixels.
     pub fn decompress(self, stored: &[u8], out: &mut [u8], width: usize) -> Result<usize, ReadError> {
         let written = match self {
             Self::None => {
@@ -92,6 +92,7 @@ fn group4(stored: &[u8], out: &mut [u8], width: usize) -> Option<usize> {
         if decoder.advance().ok()? == fax::decoder::DecodeStatus::End {
             break;
         }
+        row.fill(0);
         // A row starts white, so each pair of transitions bounds a run of ones.
         for run in decoder.transition().chunks(2) {
             for column in run[0] as usize..run.get(1).map_or(width, |&end| width.min(end as usize)) {

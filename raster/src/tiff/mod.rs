@@ -2,6 +2,7 @@
 
 mod band;
 mod blocks;
+mod buffers;
 mod codec;
 mod directory;
 mod file;
