@@ -6,11 +6,11 @@
 // The linker defines these at the start of the program's file, and at the end of its code.
 unsafe extern "C" {
     static __executable_start: u8;
-    static __etext: u8;
+    static etext: u8;
 }
 
 pub fn advise() {
-    let (start, end) = (&raw const __executable_start, &raw const __etext);
+    let (start, end) = (&raw const __executable_start, &raw const etext);
     // SAFETY: this advice changes no byte and no mapping's rights. A kernel that cannot follow it only says so.
     unsafe { libc::madvise(start.cast_mut().cast(), end.addr() - start.addr(), libc::MADV_HUGEPAGE) };
 }
