@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
 
 use quadrat_engine::{Error, Result};
 
@@ -48,14 +47,4 @@ pub fn report(failures: &[impl Display]) -> Result<Exit> {
         writeln!(stderr, "failed: {failure}")?;
     }
     Ok(if failures.is_empty() { Exit::Done } else { Exit::Partial })
-}
-
-/// Makes Ctrl-C end the program at once, taking an unfinished file with it.
-pub fn on_interrupt(unfinished: Option<PathBuf>) {
-    tokio::spawn(async {
-        if tokio::signal::ctrl_c().await.is_ok() {
-            let _ = unfinished.map(std::fs::remove_file);
-            Exit::Interrupted.now();
-        }
-    });
 }

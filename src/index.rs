@@ -5,7 +5,7 @@ use std::io::Write;
 use quadrat_engine::Result;
 use quadrat_points::Options;
 
-use crate::{Exit, progress};
+use crate::{Exit, progress, stop};
 
 /// Sort points into an index that `quadrat serve` can draw
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ impl Arguments {
         // Dropping the build removes its unfinished files.
         let report = tokio::select! {
             biased;
-            Ok(()) = tokio::signal::ctrl_c() => return Ok(Exit::Interrupted),
+            _ = stop::listen()? => return Ok(Exit::Interrupted),
             report = quadrat_points::build(options) => report?,
         };
         write!(std::io::stdout(), "{report}")?;

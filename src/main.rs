@@ -18,6 +18,7 @@ mod run;
 mod schema;
 mod serve;
 mod sources;
+mod stop;
 
 use std::convert::Infallible;
 use std::io::IsTerminal;

@@ -12,7 +12,7 @@ use quadrat_formats::Gdal;
 use quadrat_raster::crs::Projector;
 
 use crate::sources::Sources;
-use crate::{Exit, exit, progress};
+use crate::{Exit, exit, progress, stop};
 
 /// Run Raster SQL over one zone or a list of them
 #[derive(clap::Args)]
@@ -103,7 +103,11 @@ impl Arguments {
             (None, Format::Csv | Format::Table) => OutputFile::create(Destination::Stream)?,
             (None, _) => OutputFile::create(Destination::HeldBack)?,
         };
-        exit::on_interrupt(out.temporary_path().map(PathBuf::from));
+        let unfinished = out.temporary_path().map(PathBuf::from);
+        stop::on_signal(|| {
+            let _ = unfinished.map(std::fs::remove_file);
+            Exit::Interrupted.now()
+        })?;
         let failures = format.write(query.execute()?, out.writer()).await?;
         out.commit()?;
         exit::report(&failures)

@@ -4,17 +4,16 @@ use std::fmt;
 use std::io::Write;
 use std::path::PathBuf;
 
-use quadrat_engine::{Error, Result};
+use quadrat_engine::Result;
 use quadrat_pipeline::{Options, Outcome, Pipeline};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::Exit;
 use crate::progress::{self, AboveBar};
+use crate::{Exit, stop};
 
 /// Stream the points of a raster, vector file, table or grid through steps into sinks
 #[derive(clap::Args)]
@@ -62,7 +61,7 @@ impl Arguments {
     pub async fn run(self) -> Result<Exit> {
         let show = |lines: &str| drop(AboveBar.write_all(lines.as_bytes()));
         let options = Options { limit: self.limit, resume: self.resume, dry_run: self.dry_run, show };
-        let early_exit = on_interrupt(|| Exit::Interrupted.now())?;
+        let early_exit = stop::on_signal(|| Exit::Interrupted.now())?;
         let pipeline = Pipeline::compile(&self.workload.or(self.workload_file).unwrap_or_default(), options).await?;
         if self.check || self.dry_run {
             std::io::stdout().write_all(pipeline.description().as_bytes())?;
@@ -72,7 +71,7 @@ impl Arguments {
             return Ok(Exit::Done);
         }
         let monitor = pipeline.monitor();
-        on_interrupt(move || monitor.interrupt())?;
+        stop::on_signal(move || monitor.interrupt())?;
         early_exit.abort();
         let following = (!self.quiet).then(|| progress::follow(pipeline.monitor()));
         let outcome = pipeline.run().await;
@@ -86,18 +85,6 @@ impl Arguments {
             Outcome::Interrupted => Exit::Interrupted,
         })
     }
-}
-
-/// A scheduler stops a job with SIGTERM, and its commands must not outlive it either.
-fn on_interrupt(act: impl FnOnce() + Send + 'static) -> Result<tokio::task::JoinHandle<()>> {
-    let listen = |kind| signal(kind).map_err(|error| Error::Other(format!("cannot listen for signals: {error}")));
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    Ok(tokio::spawn(async move {
-        tokio::select! {
-            _ = interrupt.recv() => act(),
-            _ = terminate.recv() => act(),
-        }
-    }))
 }
 
 /// Log lines as a compiler writes them, with no time or level before the ordinary ones.

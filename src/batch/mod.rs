@@ -12,7 +12,7 @@ use quadrat_engine::catalog::Environment;
 use quadrat_engine::{Catalog, Options, Query, Result, Zones};
 use quadrat_formats::Gdal;
 
-use crate::{Exit, exit, progress};
+use crate::{Exit, exit, progress, stop};
 
 /// Each shard uses every core. A second hides the first one's waits for the store.
 const SHARDS_AT_ONCE: usize = 2;
@@ -50,7 +50,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self) -> Result<Exit> {
-        exit::on_interrupt(None);
+        stop::on_signal(|| Exit::Interrupted.now())?;
         let environment = Environment::read(&self.env)?;
         let file = self.reading.file(&self.features);
         let zones = batch::areas_only(Zones::list_of(&file, Some(&self.id_field), &[]).await?);

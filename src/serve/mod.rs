@@ -10,10 +10,10 @@ use bytesize::ByteSize;
 use futures::FutureExt;
 use quadrat_engine::Result;
 use quadrat_server::{Limits, Origin, Server, Site, Url};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Exit;
 use crate::sources::Sources;
+use crate::stop::{self, Stop};
 
 /// Serve a map page, Raster SQL and map tiles over HTTP
 #[derive(clap::Args)]
@@ -79,17 +79,13 @@ impl Arguments {
             basemap: self.basemap,
             allowed_origins: self.allow_origin,
         };
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let stop = async move {
-            tokio::select! {
-                _ = interrupt.recv() => Exit::Interrupted,
-                _ = terminate.recv() => Exit::Done,
-            }
-        };
+        let stop = stop::listen()?.shared();
         // Nobody may be reading, which is no reason not to serve.
         let _ = writeln!(std::io::stdout(), "Serving http://{}", server.address());
-        let stop = stop.shared();
         server.serve(site, stop.clone().map(drop)).await?;
-        Ok(stop.await)
+        Ok(match stop.await {
+            Stop::Interrupt => Exit::Interrupted,
+            Stop::Terminate => Exit::Done,
+        })
     }
 }

@@ -123,6 +123,26 @@ fn a_full_disk_keeps_the_earlier_file_and_a_closed_pipe_is_no_error() {
 }
 
 #[test]
+fn a_stopped_query_takes_its_unfinished_file_with_it() {
+    let site = Site::new();
+    site.write("env.json", "[]");
+    site.write("out.csv", "earlier");
+    let files = || site.path("").read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len());
+    for signal in ["INT", "TERM"] {
+        let mut command = site.command(env!("CARGO_BIN_EXE_quadrat"));
+        command.args("query --env env.json --bbox 0,0,10,10 --out out.csv --sql".split(' '));
+        let mut endless = command.arg("SELECT latitude, longitude FROM data").spawn().unwrap();
+        while files().sum::<u64>() < 1000 {
+            assert_eq!(endless.try_wait().unwrap(), None);
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        site.tool(&format!("kill -{signal} {}", endless.id()));
+        assert_eq!(endless.wait().unwrap().code(), Some(130));
+        assert_eq!((site.read("out.csv").as_str(), files().count()), ("earlier", 2));
+    }
+}
+
+#[test]
 fn a_row_of_totals_is_no_point_in_any_job() {
     let site = Site::new();
     site.write("w.yml", "domain: {type: table, input_file: p.csv}");

@@ -227,7 +227,7 @@ async fn an_interrupted_run_leaves_the_previous_index_and_a_finished_one_takes_o
     let site = Site::with_birds();
     let (before, server) = (files_in(&site, "birds"), site.serve("--points birds=birds"));
     site.write("many.csv", format!("lat,lon\n{}", "1,2\n".repeat(3_000_000)));
-    for (signal, code) in [("-INT", Some(130)), ("-KILL", None)] {
+    for (signal, code) in [("-INT", Some(130)), ("-TERM", Some(130)), ("-KILL", None)] {
         let mut command = site.command(env!("CARGO_BIN_EXE_quadrat"));
         let mut run = command.args(["index", "many.csv", "--out", "birds"]).stdout(Stdio::null()).spawn().unwrap();
         while files_in(&site, "birds") == before {
