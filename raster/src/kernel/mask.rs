@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow::array::ArrayRef;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
+use wide::u8x16;
 
 use super::vectorised;
 use crate::image::{bytes_of, pixel_bytes, with_word};
@@ -38,7 +39,7 @@ impl Mask {
         for ((word, a), b) in mask.words.iter_mut().zip(a_chunks).zip(b_chunks) {
             let mut flags = [0; 64];
             for index in 0..64 {
-                flags[index] = u8::from(test(a[index], b[index]));
+                flags[index] = if test(a[index], b[index]) { u8::MAX } else { 0 };
             }
             *word = pack(&flags);
         }
@@ -124,12 +125,12 @@ impl Mask {
     }
 }
 
-/// Packs bytes of 0 or 1 into bits. The multiplication gathers eight of them in its top byte.
+/// Packs bytes of all zeros or all ones into bits. The compiler does not find the instruction for this by itself.
 #[inline(always)]
 fn pack(flags: &[u8; 64]) -> u64 {
     let mut word = 0;
-    for (index, eight) in flags.as_chunks::<8>().0.iter().enumerate() {
-        word |= (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * index);
+    for (index, sixteen) in flags.as_chunks::<16>().0.iter().enumerate() {
+        word |= u64::from(u8x16::from_array(*sixteen).to_bitmask()) << (16 * index);
     }
     word
 }
