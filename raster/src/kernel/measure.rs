@@ -52,6 +52,7 @@ impl Moments {
 pub struct Measure {
     operation: Operation,
     is_integer: bool,
+    /// Outside a count, this is only 1 or 0: whether the tally has any value.
     counts: Vec<i64>,
     integers: Vec<i128>,
     floats: Vec<f64>,
@@ -116,13 +117,16 @@ impl Measure {
             (_, Some(values)) => self.add_floats(runs, weights, values.as_primitive::<Float64Type>().values()),
             (_, None) => {
                 self.floats.resize(tallies, 0.0);
+                let totals = &mut self.floats[..];
                 for run in runs {
-                    self.floats[run.tally as usize] += f64::from(run.end - run.start) * weights[run.segment as usize];
+                    totals[run.tally as usize] += f64::from(run.end - run.start) * weights[run.segment as usize];
                 }
             }
         }
-        for run in runs {
-            self.counts[run.tally as usize] += run.pixels(segments);
+        let counts = &mut self.counts[..];
+        match self.operation {
+            Operation::Count => runs.iter().for_each(|run| counts[run.tally as usize] += run.pixels(segments)),
+            _ => runs.iter().for_each(|run| counts[run.tally as usize] = 1),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Segment;
 
 /// Neighbouring rows of one segment that share their key, and are all NULL or all not in each measured array.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Run {
     pub(super) start: u32,
     pub(super) end: u32,
@@ -44,26 +44,30 @@ impl Tallies {
 
     /// The runs whose last rows are `lasts` and whose keys are numbered by `cells`, and a row of each new tally.
     pub fn assign(&mut self, segments: &[Segment], lasts: &[u32], cells: &[usize]) -> (Vec<Run>, Vec<u32>) {
-        let cell_count = cells.iter().max().map_or(0, |last| last + 1);
+        // Unlike the greatest cell, this bound on it is found with any processor's vectors.
+        let cell_count = cells.iter().fold(0, |bits, cell| bits | cell) + 1;
         if self.slots.len() < cell_count {
             self.slots.resize(cell_count, 0);
         }
-        let (mut runs, mut examples) = (Vec::with_capacity(lasts.len()), Vec::new());
-        let (mut rest, mut start) = (lasts.iter().zip(cells), 0);
+        let (mut runs, mut examples) = (vec![Run::default(); lasts.len()], Vec::new());
+        let (mut rest, mut start) = (runs.iter_mut().zip(lasts).zip(cells), 0);
         for (segment, &Segment { zone, end, .. }) in (0..).zip(segments) {
             if self.zones.last() != Some(&zone) {
                 self.close();
             }
+            // As locals, these stay in registers.
+            let (slots, first_open) = (&mut self.slots[..], self.first_open);
             while start < end
-                && let Some((&last, &cell)) = rest.next()
+                && let Some(((run, &last), &cell)) = rest.next()
             {
-                let slot = &mut self.slots[cell];
-                if *slot <= self.first_open {
+                let slot = &mut slots[cell];
+                if *slot <= first_open {
+                    std::hint::cold_path();
                     self.zones.push(zone);
                     examples.push(last);
                     *slot = self.zones.len() as u32;
                 }
-                runs.push(Run { start, end: last + 1, tally: *slot - 1, segment });
+                *run = Run { start, end: last + 1, tally: *slot - 1, segment };
                 start = last + 1;
             }
         }
