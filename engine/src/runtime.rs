@@ -20,10 +20,7 @@ pub const WORKER_STACK_BYTES: usize = STACK_BYTES / 8;
 ///
 /// # Errors
 /// If threads cannot be started, or this was called before.
-pub fn run<F: Future<Output: Send>>(
-    threads: Option<NonZeroUsize>,
-    main: impl FnOnce() -> F + Send,
-) -> Result<F::Output> {
+pub fn run<F: Future>(threads: Option<NonZeroUsize>, main: impl FnOnce() -> F) -> Result<F::Output> {
     let failed = |error: &dyn std::error::Error| Error::Other(format!("cannot start threads: {error}"));
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, usize::from)).stack_size(WORKER_STACK_BYTES);
@@ -35,14 +32,10 @@ pub fn run<F: Future<Output: Send>>(
         .enable_all()
         .build()
         .map_err(|error| failed(&error))?;
-    let output = std::thread::scope(|scope| {
-        let thread =
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || runtime.block_on(main()));
-        Ok(thread.map_err(|error| failed(&error))?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
+    let output = stacker::grow(STACK_BYTES, || runtime.block_on(main()));
     // Reads that a finished query left in flight are not worth waiting for.
     runtime.shutdown_background();
-    output
+    Ok(output)
 }
 
 /// Runs a query on a thread of its own, so that planning and DataFusion's operators have the main task's stack and
