@@ -11,6 +11,7 @@ mod generated;
 mod kit;
 mod library;
 mod lists;
+mod manual;
 mod outputs;
 mod points;
 mod properties;

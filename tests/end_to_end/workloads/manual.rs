@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::THREE;
 use crate::kit::{Site, assert_close};
+use crate::recipes::code_blocks;
 
 const MANUAL: &str = include_str!("../../../docs/pipelines.md");
 
@@ -13,8 +14,7 @@ fn example(site: &Site, name: &str) {
 
 #[test]
 fn the_manuals_workload_and_functions_give_what_it_says() {
-    let (site, block) =
-        (Site::new(), |language| MANUAL.split("```").find_map(|block| block.strip_prefix(language)).unwrap());
+    let (site, block) = (Site::new(), |language| code_blocks(MANUAL, language).next().unwrap());
     site.write("w.yml", block("yaml\n"));
     site.run(["run", "w.yml"]).ends(0, "");
     assert_eq!(site.read("output/sites.csv"), block("csv\n"));
