@@ -142,3 +142,51 @@ fn a_point_is_found_under_each_usual_spelling() {
     site.json("bare.geojson", &json!({"type": "FeatureCollection", "features": [polygon(0.0, 0.0, 1.0, 1.0)]}));
     site.query("--raster v=v.tif --geometry bare.geojson", "SELECT SUM(v) FROM v").fails(2, "not in a Feature");
 }
+
+#[test]
+fn a_property_that_is_named_like_coordinates_keeps_its_text() {
+    let site = Site::with_sixteen();
+    let properties =
+        json!({"coordinates": [[1, 2], [3]], "more": {"coordinates": ["é", [4]]}, "note": "\"coordinates\":[5]"});
+    let features = collection([(properties, polygon(0.1, 0.1, 0.9, 0.9)), (json!({}), polygon(2.1, 3.1, 3.9, 3.9))]);
+    let flags = "--raster v=v.tif --features plots.geojson --keep coordinates,more,note";
+    for text in [features.to_string(), format!("{features:#}")] {
+        site.write("plots.geojson", text);
+        let rows = site.query(flags, "SELECT SUM(v) FROM v").rows();
+        let kept = |name: &str| rows[0][name].as_str().unwrap().split_whitespace().collect::<String>();
+        assert_eq!(
+            ["coordinates", "more", "note"].map(kept),
+            ["[[1,2],[3]]", r#"{"coordinates":["é",[4]]}"#, r#""coordinates":[5]"#]
+        );
+        assert_eq!([&rows[0]["v"], &rows[1]["v"]], [13, 7]);
+    }
+}
+
+#[test]
+fn a_slip_in_coordinates_fails_its_feature_and_one_elsewhere_is_placed() {
+    let site = Site::with_sixteen();
+    let feature = |kind: &str, coordinates: &str| {
+        let geometry = format!(r#"{{"coordinates" : {coordinates} , "type": "{kind}"}}"#);
+        format!(r#"{{"type": "Feature", "properties": {{"Name": "a"}}, "geometry": {geometry}}}"#)
+    };
+    let sound = feature("Polygon", "[[[0,0,null],\n[1e0,0,5],\n[1.0,1],\n[-0,1]]]");
+    let slips = [
+        ("Polygon", "[[[0,0],[1,0][1,1]]]"),
+        ("Polygon", "[[[0,0],[1,0],[1,1],]]"),
+        ("Polygon", "[[[0,0],[1 0],[1,1]]]"),
+        ("Polygon", "[[[0,0],[1,0.5.5],[1,1]]]"),
+        ("Polygon", "[[[0,0],[1,NaN],[1,1]]]"),
+        ("Polygon", "[[[0,0],[1,1e999],[1,1]]]"),
+        ("Polygon", r#"[[[0,0],[1,"0"],[1,1]]]"#),
+        ("Point", "[0.5,0.5],[2.5,3.5]"),
+        ("Point", "[0.5,0.5,[2.5,3.5]]"),
+    ];
+    for (kind, slip) in slips {
+        site.write("plots.geojsonl", format!("{}\n{sound}", feature(kind, slip)));
+        let run = sums(&site, "plots.geojsonl");
+        assert!(run.code == 3 && run.stderr.contains("feature 0 (\"a\"): geometry is malformed"), "{slip}: {run:?}");
+        assert_eq!(run.json()["data"], json!([{"Name": "a", "v": 13}]));
+    }
+    site.write("plots.geojsonl", format!("{sound}\n{{oops}}"));
+    sums(&site, "plots.geojsonl").fails(2, "line 5 column 2");
+}

@@ -3,30 +3,38 @@
 use geo_types::{Coord, Polygon};
 use quadrat_raster::zone::{MAX_VERTICES, ZoneError, ring};
 
-/// A reader of text that is known to be valid JSON.
 pub struct Coordinates<'a> {
-    rest: &'a str,
+    rest: &'a [u8],
     positions: usize,
 }
 
-impl<'a> Coordinates<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { rest: text, positions: 0 }
+impl Coordinates<'_> {
+    /// What `read` makes of a text, which it must take to its end.
+    pub fn read<T>(text: &str, read: impl FnOnce(&mut Coordinates) -> Result<T, ZoneError>) -> Result<T, ZoneError> {
+        let mut reader = Coordinates { rest: text.as_bytes(), positions: 0 };
+        let shape = read(&mut reader)?;
+        if reader.rest.is_empty() { Ok(shape) } else { Err(malformed()) }
     }
 
     pub fn polygon(&mut self) -> Result<Polygon, ZoneError> {
-        let mut rings = self.list(|reader| ring(reader.list(Self::position)?))?;
+        let mut rings = self.list(|reader| ring(reader.line()?))?;
         let exterior = if rings.is_empty() { Vec::<Coord>::new().into() } else { rings.remove(0) };
         rings.shrink_to_fit();
         Ok(Polygon::new(exterior, rings))
+    }
+
+    pub fn line(&mut self) -> Result<Vec<Coord>, ZoneError> {
+        self.list(Self::position)
     }
 
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T, ZoneError>) -> Result<Vec<T>, ZoneError> {
         let mut items = Vec::new();
         self.expect(b'[')?;
         while !self.take(b']') {
+            if !items.is_empty() {
+                self.expect(b',')?;
+            }
             items.push(item(self)?);
-            self.take(b',');
         }
         Ok(items)
     }
@@ -40,26 +48,23 @@ impl<'a> Coordinates<'a> {
         let x = self.number()?;
         self.expect(b',')?;
         let y = self.number()?;
-        while self.take(b',') {
-            self.word();
+        // A height or a measure may be anything, such as null.
+        if self.take(b',') {
+            self.rest = &self.rest[self.rest.iter().take_while(|byte| !b"[]".contains(byte)).count()..];
         }
         self.expect(b']').map(|()| Coord { x, y })
     }
 
     fn number(&mut self) -> Result<f64, ZoneError> {
-        self.word().parse().map_err(|_| malformed())
-    }
-
-    fn word(&mut self) -> &str {
-        let length = self.rest.bytes().position(|byte| byte == b',' || byte == b']').unwrap_or(self.rest.len());
-        let word;
-        (word, self.rest) = self.rest.split_at(length);
-        word.trim_ascii()
+        let text = self.rest.trim_ascii_start();
+        let (number, length) = lexical_core::parse_partial(text).map_err(|_| malformed())?;
+        self.rest = &text[length..];
+        Ok(number)
     }
 
     fn take(&mut self, sign: u8) -> bool {
         self.rest = self.rest.trim_ascii_start();
-        self.rest.strip_prefix(char::from(sign)).map(|rest| self.rest = rest).is_some()
+        self.rest.strip_prefix(&[sign]).map(|rest| self.rest = rest).is_some()
     }
 
     fn expect(&mut self, sign: u8) -> Result<(), ZoneError> {

@@ -3,6 +3,7 @@
 //! serde finds each feature's geometry and properties without building them. They are then read on every core, and
 //! one that is malformed fails alone.
 
+mod abridged;
 mod coordinates;
 
 use std::borrow::Cow;
@@ -18,6 +19,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use self::abridged::Abridged;
 use self::coordinates::Coordinates;
 use crate::error::refuse;
 use crate::{Error, Result};
@@ -57,8 +59,14 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
     // RFC 8142 starts each record with this separator.
     let text = if text.starts_with('\u{1e}') { text.replace('\u{1e}', " ").into() } else { Cow::Borrowed(text) };
     let (mut features, mut bare, mut crs) = (Vec::new(), BTreeMap::new(), None);
-    for object in serde_json::Deserializer::from_str(&text).into_iter::<Object>() {
-        let object = object.map_err(|error| Error::Request(format!("it is not valid GeoJSON: {error}")))?;
+    let (document, objects) =
+        (&Abridged::new(&text), |text| serde_json::Deserializer::from_str(text).into_iter::<Object>());
+    for object in objects(&document.text) {
+        let object = object.map_err(|error| {
+            // Only the whole text has the right line and column.
+            let error = objects(&text).find_map(Result::err).unwrap_or(error);
+            Error::Request(format!("it is not valid GeoJSON: {error}"))
+        })?;
         crs = crs.or_else(|| crs_name(&object.crs));
         match (object.kind.as_deref().map(str::to_lowercase).as_deref(), &object.features) {
             (Some("featurecollection"), Some(members)) => {
@@ -72,7 +80,7 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
             }),
             (None | Some("featurecollection"), _) => refuse!("it is not GeoJSON: an object has no type or no features"),
             _ => {
-                bare.insert(features.len(), object.zone(0));
+                bare.insert(features.len(), object.zone(document, 0));
                 features.push(Feature::default());
             }
         }
@@ -85,7 +93,7 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
     let own = features.par_iter().with_min_len(1024).filter_map(Feature::crs).collect::<Vec<_>>();
     let Ok(own) = own.into_iter().dedup().at_most_one() else { refuse!("its geometries name different CRSs") };
     let crs = own.or(crs);
-    let read_feature = |feature: &Feature| (feature.zone(), feature.values(columns, is_exact));
+    let read_feature = |feature: &Feature| (feature.zone(document), feature.values(document, columns, is_exact));
     let (mut zones, mut rows): (Vec<_>, Vec<_>) = features.par_iter().with_min_len(4).map(read_feature).unzip();
     bare.into_iter().for_each(|(position, zone)| zones[position] = zone);
     let column = |index: usize| {
@@ -100,15 +108,16 @@ pub fn read(text: &str, columns: Option<&[String]>) -> Result<(Features, Option<
 
 /// The geometry of an event, which must be a Polygon or a MultiPolygon.
 pub fn area(geometry: &RawValue) -> Result<Zone, ZoneError> {
-    let object = Object::parse(geometry)?;
+    let document = Abridged::new(geometry.get());
+    let object = Object::parse(&document.text)?;
     match object.kind.as_deref() {
-        Some("Polygon" | "MultiPolygon") => object.zone(0),
+        Some("Polygon" | "MultiPolygon") => object.zone(&document, 0),
         other => Err(ZoneError::NotAnArea(other.unwrap_or("geometry with no type").into())),
     }
 }
 
-fn zone(geometry: &RawValue, depth: usize) -> Result<Zone, ZoneError> {
-    Object::parse(geometry)?.zone(depth)
+fn zone(geometry: &RawValue, document: &Abridged, depth: usize) -> Result<Zone, ZoneError> {
+    Object::parse(geometry.get())?.zone(document, depth)
 }
 
 /// The `crs` member of GeoJSON's first edition, which GDAL and QGIS still write.
@@ -121,37 +130,36 @@ fn crs_name(crs: &Value) -> Option<String> {
 }
 
 impl<'a> Object<'a> {
-    fn parse(geometry: &'a RawValue) -> Result<Self, ZoneError> {
-        serde_json::from_str(geometry.get()).map_err(|_| ZoneError::Malformed("it is not a GeoJSON geometry".into()))
+    fn parse(geometry: &'a str) -> Result<Self, ZoneError> {
+        serde_json::from_str(geometry).map_err(|_| ZoneError::Malformed("it is not a GeoJSON geometry".into()))
     }
 
-    fn zone(&self, depth: usize) -> Result<Zone, ZoneError> {
+    fn zone(&self, document: &Abridged, depth: usize) -> Result<Zone, ZoneError> {
         let kind = self.kind.as_deref().unwrap_or("geometry with no type");
-        let coordinates = self.coordinates.map_or("[]", RawValue::get);
-        let mut reader = Coordinates::new(coordinates);
-        let geometry = match kind.to_lowercase().as_str() {
-            "polygon" => Geometry::from(reader.polygon()?),
-            "multipolygon" => MultiPolygon(reader.list(Coordinates::polygon)?).into(),
-            "point" if coordinates == "[]" => return Err(ZoneError::Empty),
-            "point" => Point(reader.position()?).into(),
-            "linestring" => LineString(reader.list(Coordinates::position)?).into(),
-            "multilinestring" => Geometry::MultiLineString(
-                reader.list(|reader| reader.list(Coordinates::position))?.into_iter().collect(),
-            ),
-            "multipoint" => Geometry::MultiPoint(reader.list(Coordinates::position)?.into()),
-            "geometrycollection" if depth < MAX_NESTED_COLLECTIONS => {
-                return Zone::union(self.geometries.iter().map(|member| zone(member, depth + 1)));
-            }
-            _ => return Err(ZoneError::NotAnArea(kind.into())),
+        if kind.eq_ignore_ascii_case("geometrycollection") && depth < MAX_NESTED_COLLECTIONS {
+            return Zone::union(self.geometries.iter().map(|member| zone(member, document, depth + 1)));
+        }
+        let coordinates = self.coordinates.map_or("[]", |coordinates| document.restore(coordinates));
+        let geometry = |reader: &mut Coordinates| {
+            Ok(match kind.to_lowercase().as_str() {
+                "polygon" => Geometry::from(reader.polygon()?),
+                "multipolygon" => MultiPolygon(reader.list(Coordinates::polygon)?).into(),
+                "point" if coordinates == "[]" => return Err(ZoneError::Empty),
+                "point" => Point(reader.position()?).into(),
+                "linestring" => LineString(reader.line()?).into(),
+                "multilinestring" => Geometry::MultiLineString(reader.list(Coordinates::line)?.into_iter().collect()),
+                "multipoint" => Geometry::MultiPoint(reader.line()?.into()),
+                _ => return Err(ZoneError::NotAnArea(kind.into())),
+            })
         };
-        geometry.try_into()
+        Coordinates::read(coordinates, geometry)?.try_into()
     }
 }
 
 impl<'a> Feature<'a> {
-    fn zone(&self) -> Result<Zone, ZoneError> {
+    fn zone(&self, document: &Abridged) -> Result<Zone, ZoneError> {
         match (self.geometry, self.coordinates) {
-            (Some(geometry), _) => zone(geometry, 0),
+            (Some(geometry), _) => zone(geometry, document, 0),
             (None, Some(_)) => {
                 Err(ZoneError::Malformed("it stands among the features, but is not in a Feature".into()))
             }
@@ -161,7 +169,9 @@ impl<'a> Feature<'a> {
 
     /// PostGIS names the CRS in each geometry.
     fn crs(&self) -> Option<String> {
-        crs_name(&Object::parse(self.geometry.filter(|geometry| geometry.get().contains("\"crs\""))?).ok()?.crs)
+        crs_name(
+            &Object::parse(self.geometry.map(RawValue::get).filter(|geometry| geometry.contains("\"crs\""))?).ok()?.crs,
+        )
     }
 
     fn properties(&self) -> Members<'a> {
@@ -169,7 +179,7 @@ impl<'a> Feature<'a> {
     }
 
     /// The feature's own `id` stands in for a property of that name.
-    fn values(&self, columns: &[String], is_exact: bool) -> Vec<Option<Property>> {
+    fn values(&self, document: &Abridged, columns: &[String], is_exact: bool) -> Vec<Option<Property>> {
         if columns.is_empty() {
             return Vec::new();
         }
@@ -178,7 +188,7 @@ impl<'a> Feature<'a> {
             let index = position_of(column, &names).filter(|&index| !is_exact || names[index] == *column);
             index.map(|index| values[index]).or(self.id.filter(|_| column == "id" && !is_exact))
         };
-        columns.iter().map(|column| value(column).map(property)).collect()
+        columns.iter().map(|column| value(column).map(|value| property(document.restore(value)))).collect()
     }
 }
 
@@ -204,8 +214,7 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-fn property(value: &RawValue) -> Property {
-    let written = value.get();
+fn property(written: &str) -> Property {
     match serde_json::from_str(written) {
         Ok(Value::Null) => Property::Null,
         Ok(Value::Bool(truth)) => Property::Boolean(truth),
