@@ -100,3 +100,15 @@ fn values_that_come_again_are_written_as_themselves() {
     let lines = pixels.map(|(y, x, v)| format!("{y},{x},{}", v.map(|v| v.to_string()).unwrap_or_default()));
     assert!(site.query("--raster v=v.tif --format csv", sql).stdout.lines().skip(1).eq(lines));
 }
+
+#[test]
+fn cells_of_every_length_are_written_whole() {
+    let site = Site::new();
+    site.raster("v.tif", &degrees(150, 1), |_, column, _| column as u8);
+    let (texts, sql) = ((0..150).map(|length| "x".repeat(length)), "SELECT repeat('x', v) AS text, v FROM data");
+
+    let objects = texts.clone().map(|text| json!({"text": text, "v": text.len()}));
+    assert_eq!(site.query("--raster v=v.tif", sql).rows(), Value::from_iter(objects));
+    let lines = texts.map(|text| format!("{text},{}", text.len()));
+    assert!(site.query("--raster v=v.tif --format csv", sql).stdout.lines().skip(1).eq(lines));
+}

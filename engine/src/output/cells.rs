@@ -128,17 +128,6 @@ impl Cells {
         })
     }
 
-    /// The bits of a number or date that fits 64, which tell it from every other in the column.
-    #[inline(always)]
-    pub(super) fn bits(&self, row: usize) -> Option<u64> {
-        match self {
-            Self::Whole(array) if array.is_valid(row) => Some(array.value(row) as u64),
-            Self::Real(array) if array.is_valid(row) => Some(array.value(row).to_bits()),
-            Self::Date(array) if array.is_valid(row) => Some(array.value(row) as u64),
-            _ => None,
-        }
-    }
-
     /// The value in a row.
     #[inline]
     pub fn get(&self, row: usize) -> Cell<'_> {

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use futures::TryStreamExt;
 
 use super::cells::{Cell, Cells};
-use super::repeats::Repeats;
+use super::repeats::{Texts, by_row};
 use super::{TEXT_ROWS, converted};
 use crate::query::{About, Rows};
 use crate::{Answer, Result};
@@ -73,29 +73,25 @@ impl Lines {
 
     /// A general CSV writer would copy each number and search it for quotes, which costs more than formatting it.
     fn of(self, rows: usize, columns: &[Cells]) -> Vec<u8> {
-        let mut text = Vec::with_capacity(rows * columns.len() * 20);
-        let mut columns = Vec::from_iter(columns.iter().map(|cells| Repeats::new(cells, rows)));
-        let may_be_in_a_number = self.delimiter.is_ascii_alphanumeric() || b"+-.".contains(&self.delimiter);
-        for row in 0..rows {
-            let line_start = text.len();
-            for column in &mut columns {
-                column.write(row, &mut text, |cell, text| {
-                    let start = text.len();
-                    self.write_cell(cell, text);
-                    if may_be_in_a_number || matches!(cell, Cell::Text(_) | Cell::Nested(_)) {
-                        self.quote(start, text);
-                    }
-                });
-                text.push(self.delimiter);
-            }
-            text.pop();
-            // Readers skip an empty line.
-            if text.len() == line_start {
-                text.extend(b"\"\"");
-            }
-            text.push(b'\n');
+        if columns.is_empty() {
+            return b"\"\"\n".repeat(rows);
         }
-        text
+        let may_be_in_a_number = self.delimiter.is_ascii_alphanumeric() || b"+-.".contains(&self.delimiter);
+        let fields = columns.iter().enumerate().map(|(index, cells)| {
+            Texts::new(cells, rows, |cell, text| {
+                let start = text.len();
+                self.write_cell(cell, text);
+                if may_be_in_a_number || matches!(cell, Cell::Text(_) | Cell::Nested(_)) {
+                    self.quote(start, text);
+                }
+                // Readers skip an empty line.
+                if columns.len() == 1 && text.len() == start {
+                    text.extend(b"\"\"");
+                }
+                text.push(if index + 1 == columns.len() { b'\n' } else { self.delimiter });
+            })
+        });
+        by_row(&Vec::from_iter(fields), rows)
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::cells::{Cell, Cells};
 use super::geometry::Geometries;
-use super::repeats::Repeats;
+use super::repeats::{Texts, by_row};
 use super::{GEOMETRY_ROWS, TEXT_ROWS, converted};
 use crate::query::{About, Rows};
 use crate::zones::POSITION;
@@ -105,15 +105,17 @@ pub fn json_objects(batch: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 fn objects_of(columns: &[Cells], keys: &[Vec<u8>], rows: usize) -> Vec<u8> {
-    let mut text = Vec::with_capacity(rows * keys.iter().map(|key| key.len() + 16).sum::<usize>());
-    let mut members = zip(keys, columns).map(|(key, cells)| (&key[..], Repeats::new(cells, rows))).collect_vec();
-    for row in 0..rows {
-        text.push(b',');
-        write_joined(&mut members, *b"{}", &mut text, |(key, column), text| {
-            column.write(row, text, |cell, text| write_member((key, cell), text));
-        });
+    if keys.is_empty() {
+        return b",{}".repeat(rows);
     }
-    text
+    let members = zip(keys, columns).enumerate().map(|(index, (key, cells))| {
+        let start = [if index == 0 { &b",{"[..] } else { b"," }, key].concat();
+        Texts::new(cells, rows, |cell, text| {
+            write_member((&start, cell), text);
+            text.extend((index + 1 == keys.len()).then_some(b'}'));
+        })
+    });
+    by_row(&members.collect_vec(), rows)
 }
 
 pub(super) fn keys(about: &About) -> Vec<Vec<u8>> {
