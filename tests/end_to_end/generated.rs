@@ -143,6 +143,26 @@ fn a_calc_means_what_it_means_in_python() {
 }
 
 #[test]
+fn whole_numbers_of_any_size_and_sign_divide_as_in_python() {
+    let (site, limit) = (Site::new(), 10i64.pow(15));
+    site.tile("v", 0, 6, &[], |column, row| (1 + column + 6 * row) as u8);
+    for from in [-20, -limit, limit - 37, limit] {
+        for divisor in [7, 10_000, limit - 3, -7] {
+            let calc = |sign: &str| format!("(A + {from}) {sign} {divisor}");
+            let layer = |name, sign| json!({"name": name, "source_layer": "v", "no_data": null, "calc": calc(sign)});
+            let stored = json!({"name": "v", "source_uri": "v/{tile_id}.tif", "grid": "1/6"});
+            site.json("env.json", &json!([stored, layer("q", "//"), layer("r", "%")]));
+            let divided = |dividend: i64| {
+                let quotient = (dividend * divisor.signum()).div_euclid(divisor.abs());
+                json!({"q": quotient, "r": dividend - quotient * divisor})
+            };
+            let rows = site.query("--env env.json --bbox 0,0,1,1", "SELECT q, r FROM data").rows();
+            assert_eq!(rows, Value::from_iter((from + 1..=from + 36).map(divided)));
+        }
+    }
+}
+
+#[test]
 fn a_condition_keeps_the_pixels_at_which_it_holds() {
     let site = nine_codes();
     check(150, any_condition(), async |condition| {

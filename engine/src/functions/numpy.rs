@@ -65,48 +65,66 @@ impl Numpy {
         let (name, signature) = (format!("np.{self:?}").to_lowercase(), Signature::variadic_any(Volatility::Immutable));
         ScalarUDF::from(Function { operation: self, name, signature }).call(operands)
     }
+}
 
-    fn apply(self, operands: &[&[f64]]) -> Vec<f64> {
-        fn each(a: &[f64], b: &[f64], operation: impl Fn(f64, f64) -> f64) -> Vec<f64> {
-            a.iter().zip(b).map(|(&a, &b)| operation(a, b)).collect()
-        }
+quadrat_raster::vectorised! {
+    fn apply(operation: Numpy, operands: &[&[f64]]) -> Vec<f64> {
         let (a, b) = (operands[0], operands[operands.len() - 1]);
-        match self {
-            Self::Add => each(a, b, |a, b| a + b),
-            Self::Subtract => each(a, b, |a, b| a - b),
-            Self::Multiply => each(a, b, |a, b| a * b),
-            Self::Divide => each(a, b, |a, b| a / b),
-            Self::FloorDivide => each(a, b, |a, b| if b == 0.0 { a / b } else { ((a - remainder(a, b)) / b).round() }),
-            Self::Remainder => each(a, b, remainder),
-            Self::Power => each(a, b, f64::powf),
-            Self::Less => each(a, b, |a, b| (a < b).into()),
-            Self::LessEqual => each(a, b, |a, b| (a <= b).into()),
-            Self::Greater => each(a, b, |a, b| (a > b).into()),
-            Self::GreaterEqual => each(a, b, |a, b| (a >= b).into()),
-            Self::Equal => each(a, b, |a, b| (a == b).into()),
-            Self::NotEqual => each(a, b, |a, b| (a != b).into()),
-            Self::And => each(a, b, |a, b| (a != 0.0 && b != 0.0).into()),
-            Self::Or => each(a, b, |a, b| (a != 0.0 || b != 0.0).into()),
-            Self::Floor => each(a, b, |a, _| a.floor()),
-            Self::Ceil => each(a, b, |a, _| a.ceil()),
-            Self::Truncate => each(a, b, |a, _| a.trunc()),
-            Self::SquareRoot => each(a, b, |a, _| a.sqrt()),
-            Self::Finite => each(a, b, |a, _| if a.is_finite() { a } else { f64::NAN }),
-            Self::Second => b.to_vec(),
-            Self::Where => itertools::izip!(a, operands[1], b)
+        match operation {
+            Numpy::Add => each(a, b, |a, b| a + b),
+            Numpy::Subtract => each(a, b, |a, b| a - b),
+            Numpy::Multiply => each(a, b, |a, b| a * b),
+            Numpy::Divide => each(a, b, |a, b| a / b),
+            Numpy::FloorDivide if are_small_wholes(a, b) => each(a, b, |a, b| (a / b).floor()),
+            Numpy::FloorDivide => each(a, b, |a, b| if b == 0.0 { a / b } else { ((a - remainder(a, b)) / b).round() }),
+            Numpy::Remainder if are_small_wholes(a, b) => each(a, b, |a, b| a - b * (a / b).floor()),
+            Numpy::Remainder => each(a, b, remainder),
+            Numpy::Power => each(a, b, f64::powf),
+            Numpy::Less => each(a, b, |a, b| (a < b).into()),
+            Numpy::LessEqual => each(a, b, |a, b| (a <= b).into()),
+            Numpy::Greater => each(a, b, |a, b| (a > b).into()),
+            Numpy::GreaterEqual => each(a, b, |a, b| (a >= b).into()),
+            Numpy::Equal => each(a, b, |a, b| (a == b).into()),
+            Numpy::NotEqual => each(a, b, |a, b| (a != b).into()),
+            Numpy::And => each(a, b, |a, b| (a != 0.0 && b != 0.0).into()),
+            Numpy::Or => each(a, b, |a, b| (a != 0.0 || b != 0.0).into()),
+            Numpy::Floor => each(a, b, |a, _| a.floor()),
+            Numpy::Ceil => each(a, b, |a, _| a.ceil()),
+            Numpy::Truncate => each(a, b, |a, _| a.trunc()),
+            Numpy::SquareRoot => each(a, b, |a, _| a.sqrt()),
+            Numpy::Finite => each(a, b, |a, _| if a.is_finite() { a } else { f64::NAN }),
+            Numpy::Second => b.to_vec(),
+            Numpy::Where => itertools::izip!(a, operands[1], b)
                 .map(|(&test, &yes, &no)| if test != 0.0 { yes } else { no })
                 .collect(),
         }
     }
 }
 
+/// A loop of its own, unlike `collect`, is compiled with its caller's vector instructions.
+#[inline(always)]
+fn each(a: &[f64], b: &[f64], operation: impl Fn(f64, f64) -> f64) -> Vec<f64> {
+    let mut results = a.to_vec();
+    for (a, &b) in results.iter_mut().zip(b) {
+        *a = operation(*a, b);
+    }
+    results
+}
+
+/// Whether the floor of each quotient is exact, as it is for codes. That spares `fmod`, which is many times slower.
+#[inline(always)]
+fn are_small_wholes(dividends: &[f64], divisors: &[f64]) -> bool {
+    let is_small_whole = |value: f64| (value == value.floor()) & (value.abs() < 1e15);
+    let mut all = true;
+    for (&a, &b) in dividends.iter().zip(divisors) {
+        all &= is_small_whole(a) & is_small_whole(b) & (b > 0.0);
+    }
+    all
+}
+
 /// The remainder that takes the divisor's sign.
 fn remainder(a: f64, b: f64) -> f64 {
-    // Codes are small integers, for which this is several times faster than `fmod`.
-    let truncated = match (a as i32, b as i32) {
-        (x, y @ 1..) if (f64::from(x), f64::from(y)) == (a, b) => f64::from(x % y),
-        _ => a % b,
-    };
+    let truncated = a % b;
     if truncated != 0.0 && (truncated < 0.0) != (b < 0.0) { truncated + b } else { truncated }
 }
 
@@ -135,6 +153,6 @@ impl ScalarUDFImpl for Function {
         let valid = arrays.iter().fold(None, |valid, array| NullBuffer::union(valid.as_ref(), array.nulls()));
         let operands: Vec<&[f64]> =
             arrays.iter().map(|array| &array.as_primitive::<Float64Type>().values()[..]).collect();
-        Ok(ColumnarValue::Array(Arc::new(Float64Array::new(self.operation.apply(&operands).into(), valid))))
+        Ok(ColumnarValue::Array(Arc::new(Float64Array::new(apply(self.operation, &operands).into(), valid))))
     }
 }
