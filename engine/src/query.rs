@@ -92,7 +92,7 @@ impl Query {
         if zones.is_list() {
             plan = per_zone(&plan, table.zone_count()).map_err(Error::of_planning)?;
         }
-        let plan = session.create_physical_plan(&plan).await.map_err(Error::of_planning)?;
+        let plan = session::physical_plan(&session, plan).await.map_err(Error::of_planning)?;
         let fields = plan.schema().fields().iter().skip(usize::from(zones.is_list())).cloned().collect_vec();
         let schema = Arc::new(Schema::new([labels, fields].concat()));
         Ok(Self {

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Analyzer;
+use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
-use crate::rules::TallyPixels;
+use crate::rules::{TallyPixels, only_merges_tallies};
 use crate::{Options, Result};
 
 /// DataFusion's physical rules that a plan of one partition over our scan needs. The others have no statistics,
@@ -49,4 +52,20 @@ pub fn new(query: &Options) -> Result<SessionState> {
     let mut physical_rules = PhysicalOptimizer::new().rules;
     physical_rules.retain(|rule| PHYSICAL_RULES.contains(&rule.name()));
     Ok(builder.with_analyzer_rules(rules).with_physical_optimizer_rules(physical_rules).build())
+}
+
+/// As [`SessionState::create_physical_plan`], but a plan that only merges one zone's tallies is not optimised. No rule
+/// would improve it much, and trying them all takes as long as a small zone's scan.
+pub(crate) async fn physical_plan(
+    session: &SessionState,
+    plan: LogicalPlan,
+) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+    let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
+    let (session, plan) = if only_merges_tallies(&plan) {
+        let builder = SessionStateBuilder::new_from_existing(session.clone());
+        (builder.with_physical_optimizer_rules(vec![Arc::new(CombinePartialFinalAggregate::new())]).build(), plan)
+    } else {
+        (session.clone(), session.optimizer().optimize(plan, session, |_, _| {})?)
+    };
+    session.query_planner().create_physical_plan(&plan, &session).await
 }

@@ -17,6 +17,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 use super::merge::Splitter;
 use crate::RasterTable;
+use crate::functions::needs_simplifying;
 use crate::table::{TallyTable, is_self_contained};
 
 /// The analyzer rule that has the scan add up an aggregate over a [`RasterTable`], instead of making pixel rows.
@@ -35,6 +36,28 @@ impl AnalyzerRule for TallyPixels {
         };
         Ok(plan.transform_up_with_subqueries(rewrite)?.data)
     }
+}
+
+/// Whether a plan merges the tallies of one zone, then only filters, projects and sorts, and can run as it is.
+pub fn only_merges_tallies(plan: &LogicalPlan) -> bool {
+    let needs_rewriting = |expr: &Expr| {
+        Ok(match expr {
+            Expr::Literal(..) => false,
+            Expr::AggregateFunction(call) => call.params.distinct,
+            // Some functions take a constant only once it has been folded into a literal.
+            _ => needs_simplifying(expr) || !expr.any_column_refs(),
+        })
+    };
+    let runs_as_it_is = |expr: &Expr| is_self_contained(expr) && matches!(expr.exists(needs_rewriting), Ok(false));
+    let is_merge = match (plan, &plan.inputs()[..]) {
+        (LogicalPlan::Aggregate(_), [LogicalPlan::TableScan(scan)]) => source_as_provider(&scan.source)
+            .is_ok_and(|table| table.downcast_ref::<TallyTable>().is_some_and(|tallies| !tallies.is_list())),
+        (LogicalPlan::Filter(_) | LogicalPlan::Projection(_) | LogicalPlan::Sort(_), [input]) => {
+            only_merges_tallies(input)
+        }
+        _ => false,
+    };
+    is_merge && plan.expressions().iter().all(runs_as_it_is)
 }
 
 /// Filters and projections of the table of pixels, as expressions over the table itself.

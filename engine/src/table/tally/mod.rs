@@ -62,6 +62,10 @@ impl TallyTable {
         }
         Ok(Self { table, spec, schema: Arc::new(Schema::new(fields)) })
     }
+
+    pub fn is_list(&self) -> bool {
+        self.table.is_list()
+    }
 }
 
 #[async_trait]
