@@ -78,6 +78,7 @@ pub fn names_wgs84(definition: &str) -> bool {
 }
 
 /// The longitude equal to `longitude` that lies within 180 degrees of `middle`.
+#[inline]
 pub fn longitude_near(longitude: f64, middle: f64) -> f64 {
     if (middle - 180.0..middle + 180.0).contains(&longitude) {
         return longitude;

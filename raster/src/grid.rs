@@ -49,6 +49,12 @@ impl Rect {
         self.rows().len()
     }
 
+    /// Where a pixel is in an array that holds these, row by row.
+    #[inline]
+    pub fn offset(&self, row: i32, column: i32) -> usize {
+        (row - self.top) as usize * (self.right - self.left) as usize + (column - self.left) as usize
+    }
+
     /// The pixels in both, if there are any.
     pub fn intersection(self, other: Self) -> Option<Self> {
         let columns = self.left.max(other.left)..self.right.min(other.right);

@@ -103,3 +103,20 @@ fn a_zone_of_billions_of_pixels_is_answered_from_its_spans() {
     );
     run.gives(json!([{"count": 1_440_000_u64 * 40_000, "area__ha": band_area_ha(-90.0, -80.0, 360.0)}]));
 }
+
+#[test]
+fn a_damaged_block_that_a_filter_spares_fails_no_query() {
+    let site = lake();
+    site.tile("none", 0, 32, &["COMPRESS=ZSTD", "TILED=YES", "SPARSE_OK=YES"], |_, _| 0u8);
+    let mut tile = std::fs::read(site.path("v/01N_000E.tif")).unwrap();
+    let block = tile.windows(2).rposition(|start| start == [0x78, 0x9C]).unwrap();
+    tile[block + 6] ^= 0x10;
+    site.write("v/01N_000E.tif", tile);
+    let layer = |name: &str| json!({"name": name, "source_uri": format!("{name}/{{tile_id}}.tif"), "grid": "1/32"});
+    site.json("env.json", &json!([layer("v"), layer("none")]));
+    for threads in [1, 4] {
+        let flags = format!("--env env.json --bbox 0,0,1,1 --threads {threads}");
+        site.query(&flags, "SELECT SUM(v) FROM data WHERE none > 0").gives(json!([{"v": 0}]));
+        site.query(&flags, "SELECT SUM(v) FROM data WHERE none IS NULL").fails(1, "not valid Deflate");
+    }
+}

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, PoisonError};
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
@@ -22,7 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use quadrat_raster::scan::Window;
 
-use super::reader::Reader;
+use super::reader::{BATCH_ROWS, Reader};
 use super::tally::{Counter, Tally};
 use super::{PixelColumn, RasterTable};
 
@@ -95,6 +96,10 @@ impl Work {
                         batches.push(RecordBatch::try_new_with_options(Arc::clone(&self.schema), arrays, &options)?);
                         Ok(())
                     })?;
+                }
+                // A filter may leave few rows in a window, and every later step has a cost for each batch.
+                if batches.len() > 1 && batches.iter().map(RecordBatch::num_rows).sum::<usize>() <= BATCH_ROWS {
+                    return Ok(vec![concat_batches(&self.schema, &batches)?]);
                 }
                 Ok(batches)
             }

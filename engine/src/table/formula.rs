@@ -127,7 +127,10 @@ impl Formula {
 
     /// Keeps in `mask` the pixels of a whole window at which a condition on one small layer is true.
     pub fn filter(&self, pixels: &ArrayRef, mask: &mut Mask) -> Result<()> {
-        let Some((codes, Table { true_codes: Some(true_codes), of_null, .. })) = self.table_for(pixels) else {
+        // Once there is a table of every code, it spares a pass to find the greatest.
+        let full = self.tables.as_ref().and_then(|tables| tables.last()?.get()?.as_ref());
+        let table = full.map(|table| (Codes::new(pixels), table)).or_else(|| self.table_for(pixels));
+        let Some((codes, Table { true_codes: Some(true_codes), of_null, .. })) = table else {
             mask.intersect(&Mask::from_bits(&true_bits(&self.compute(vec![Arc::clone(pixels)], pixels.len())?)));
             return Ok(());
         };

@@ -27,7 +27,7 @@ use futures::stream::BoxStream;
 use quadrat_raster::geodesy::Frame;
 use quadrat_raster::grid::Rect;
 use quadrat_raster::kernel::is_small;
-use quadrat_raster::scan::{AlignedSource, Windows};
+use quadrat_raster::scan::{AlignedSource, HeadStart, Windows};
 use quadrat_raster::zone::{Membership, Zone};
 
 use self::exec::Output;
@@ -96,6 +96,7 @@ struct Shared {
     zones: Arc<[Zone]>,
     membership: Membership,
     sources: Vec<AlignedSource>,
+    head_start: HeadStart,
     layers: HashMap<String, Arc<Layer>>,
     /// Every name in the catalog, for suggestions.
     known_names: Vec<String>,

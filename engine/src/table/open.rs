@@ -11,7 +11,7 @@ use quadrat_raster::crs::{Crs, Projector, longitude_near};
 use quadrat_raster::geodesy::Frame;
 use quadrat_raster::grid::{Grid, Rect};
 use quadrat_raster::lake::TileGrid;
-use quadrat_raster::scan::{AlignedSource, Alignment, Windows};
+use quadrat_raster::scan::{AlignedSource, Alignment, HeadStart, Windows};
 use quadrat_raster::source::Source;
 use quadrat_raster::zone::{Membership, Zone};
 
@@ -79,13 +79,15 @@ impl RasterTable {
         }
         let (placed, failures) = zones.on_frame(&frame, projector)?;
         let needs_tiles = stored.iter().any(|layer| matches!(layer.storage, Storage::Tiles(_)));
-        let footprints = footprints(if needs_tiles { &placed } else { &[] }, &frame, scope.bounds);
+        let footprints = footprints(if needs_tiles || !zones.is_list() { &placed } else { &[] }, &frame, scope.bounds);
         let footprint = footprints.into_iter().map(|(_, rect)| rect).collect_vec();
         let open = async |(index, layer): (usize, &StoredLayer)| {
             let known_type = scope.layout.map(|layout| layout.stored_type(index)).transpose()?.flatten();
             layer.open(&frame, &footprint, known_type, projector).await
         };
         let sources = try_join_all(stored.iter().enumerate().map(open)).await?;
+        let whole = footprint.iter().copied().reduce(Rect::union).filter(|_| scope.layout.is_none());
+        let head_start = whole.map(|whole| HeadStart::new(&sources, &frame, whole)).unwrap_or_default();
         let windows = match (scope.layout, finest) {
             (Some(layout), _) => layout.windows(),
             (None, Some(finest)) => Windows::along(&sources[finest].source),
@@ -116,6 +118,7 @@ impl RasterTable {
             zones: placed,
             membership,
             sources,
+            head_start,
             layers,
             known_names: catalog.names().collect(),
             failures: failures.map(Mutex::new),

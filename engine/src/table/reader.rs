@@ -17,7 +17,7 @@ use super::rows::{Decoded, Rows};
 use super::{PixelColumn, RasterTable};
 
 /// Rows to a batch: enough to spread DataFusion's cost per call, and few enough to stay in a core's cache.
-const BATCH_ROWS: usize = 1 << 14;
+pub const BATCH_ROWS: usize = 1 << 14;
 
 #[derive(Debug)]
 pub struct Reader {
@@ -82,6 +82,7 @@ impl Reader {
             membership: pixels.membership,
             inputs: self.layers.iter().map(input).collect(),
             summarises: self.repeats_rows,
+            head_start: pixels.head_start.clone(),
         }
     }
 
@@ -125,11 +126,15 @@ impl Reader {
         };
         let mut selection = Selection::default();
         for piece in &decoded.window.pieces {
-            for span in &piece.spans {
-                match &mask {
-                    Some(mask) => selection.push(piece.zone, span, decoded.window.offset(span.row, span.start), mask),
-                    None => selection.push_repeated(piece.zone, span),
-                }
+            let mut spans = &piece.spans[..];
+            while let [span, rest @ ..] = spans {
+                spans = match &mask {
+                    Some(mask) => selection.extend(piece.zone, spans, decoded.window.rect, mask, BATCH_ROWS),
+                    None => {
+                        selection.push_repeated(piece.zone, span);
+                        rest
+                    }
+                };
                 if selection.len() >= BATCH_ROWS {
                     emit(std::mem::take(&mut selection))?;
                 }

@@ -72,7 +72,7 @@ impl<'a> Decoded<'a> {
         };
         let mut mask = Mask::none(rect.width() * rect.height());
         for span in spans.iter().flat_map(|piece| &piece.spans) {
-            mask.insert(self.window.offset(span.row, span.start)..self.window.offset(span.row, span.end));
+            mask.insert(rect.offset(span.row, span.start)..rect.offset(span.row, span.end));
         }
         mask
     }
@@ -105,8 +105,7 @@ impl<'a> Rows<'a> {
 
     /// On a graticule, the area of each pixel of a segment.
     pub fn area_ha(&self, segment: &Segment) -> f64 {
-        let window = self.decoded.window;
-        window.row_areas_ha[(segment.row - window.rect.top) as usize]
+        self.decoded.window.row_area_ha(&self.decoded.table.0.frame, segment.row)
     }
 
     fn make(&self, column: PixelColumn) -> Result<ArrayRef> {

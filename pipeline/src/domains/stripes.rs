@@ -11,7 +11,7 @@ use quadrat_raster::crs::Wgs84Only;
 use quadrat_raster::geodesy::Frame;
 use quadrat_raster::grid::Rect;
 use quadrat_raster::image::Pixels;
-use quadrat_raster::scan::{AlignedSource, Alignment, Input, Scan, Window, Windows};
+use quadrat_raster::scan::{AlignedSource, Alignment, HeadStart, Input, Scan, Window, Windows};
 use quadrat_raster::source::Source;
 use quadrat_raster::zone::{Membership, Zone};
 
@@ -36,6 +36,7 @@ pub fn scan(file: &RasterFile, names: &[String]) -> Checked<Scan> {
         membership: Membership::Centre,
         inputs,
         summarises: false,
+        head_start: HeadStart::default(),
     })
 }
 

@@ -72,6 +72,7 @@ impl Frame {
     }
 
     /// On a graticule, the longitude of the centres in `column`, from -180 up to 180.
+    #[inline]
     pub fn column_longitude(&self, column: i32) -> f64 {
         longitude_near(self.grid.x.centre(column), 0.0)
     }

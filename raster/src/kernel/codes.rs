@@ -57,11 +57,11 @@ impl Codes {
     }
 
     /// Appends the code at each position to the bits of its cell.
-    pub fn append_to(&self, cells: &mut [usize], positions: &[u32]) {
+    pub fn append_to(&self, cells: &mut [u32], positions: &[u32]) {
         let bits = self.bits();
         with_codes!(self, codes => {
             for (cell, &at) in cells.iter_mut().zip(positions) {
-                *cell = *cell << bits | codes[at as usize].as_usize();
+                *cell = *cell << bits | u32::from(codes[at as usize]);
             }
         });
     }
@@ -113,9 +113,7 @@ impl CodeSet {
             });
             mask.intersect(&any.unwrap_or_else(|| Mask::none(codes.len())));
             if !self.is_exact {
-                for (word, codes) in mask.words.iter_mut().zip(codes.chunks(64)).filter(|(word, _)| **word != 0) {
-                    *word &= codes.iter().rfold(0, |bits, code| bits << 1 | u64::from(self.members[code.as_usize()]));
-                }
+                keep_members(&mut mask.words, codes, &self.members);
             }
         });
     }
@@ -133,6 +131,20 @@ impl CodeSet {
 vectorised! {
     fn within<T: ArrowNativeTypeOp>(codes: &[T], first: T, span: T) -> Mask {
         Mask::of_pairs(codes, codes, |code, _| code.sub_wrapping(first) <= span)
+    }
+}
+
+vectorised! {
+    fn keep_members<T: ArrowNativeType>(words: &mut [u64], codes: &[T], members: &[bool]) {
+        for (word, codes) in words.iter_mut().zip(codes.chunks(64)) {
+            let (mut rest, mut kept) = (*word, 0);
+            while rest != 0 {
+                let bit = rest.trailing_zeros();
+                kept |= u64::from(members[codes[bit as usize].as_usize()]) << bit;
+                rest &= rest - 1;
+            }
+            *word = kept;
+        }
     }
 }
 

@@ -49,6 +49,7 @@ impl Mask {
     }
 
     /// Adds a range of positions.
+    #[inline]
     pub fn insert(&mut self, range: Range<usize>) {
         let (first, last) = (range.start / 64, range.end / 64);
         let (from_start, before_end) = (u64::MAX << (range.start % 64), (1 << (range.end % 64)) - 1);

@@ -1,14 +1,15 @@
 //! One number for each tally: a count, a sum, an extreme or a spread.
 
 use std::convert::identity;
-use std::ops::Add;
+use std::ops::{Add, Range};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Float64Type, Int64Type};
+use wide::f64x2;
 
-use super::{Run, Segment, is_small, vectorised};
+use super::{Runs, is_small, vectorised};
 use crate::image::bytes_of;
 
 /// What a measure computes from the values that are not NULL.
@@ -52,7 +53,7 @@ impl Moments {
 pub struct Measure {
     operation: Operation,
     is_integer: bool,
-    /// Outside a count, this is only 1 or 0: whether the tally has any value.
+    /// Outside a count, this only tells by being above 0 that the tally has a value.
     counts: Vec<i64>,
     integers: Vec<i128>,
     floats: Vec<f64>,
@@ -83,66 +84,45 @@ impl Measure {
         }
     }
 
-    /// Adds runs of `values`, or of ones, to their tallies, of which there are now `tallies`. A row counts only
-    /// where `valid` says so. A float sum is multiplied by its segment's weight.
-    pub fn add(
-        &mut self,
-        tallies: usize,
-        (runs, segments): (&[Run], &[Segment]),
-        values: Option<&ArrayRef>,
-        valid: Option<&NullBuffer>,
-        weights: &[f64],
-    ) {
-        let kept: Vec<Run>;
-        let runs = match valid.filter(|valid| valid.null_count() > 0) {
-            None => runs,
-            Some(valid) => {
-                kept = runs.iter().filter(|run| valid.is_valid(run.start as usize)).copied().collect();
-                &kept
-            }
-        };
+    /// Adds runs of `values`, or of ones, to their tallies, of which there are now `tallies`. A float sum is multiplied
+    /// by its segment's weight.
+    pub fn add(&mut self, tallies: usize, runs: Runs, values: Option<&ArrayRef>, weights: &[f64]) {
         self.counts.resize(tallies, 0);
         match (self.operation, values) {
+            (Operation::Count, _) => return add_counts(&mut self.counts, runs),
             (Operation::Deviations, Some(values)) => {
                 self.moments.resize(tallies, Moments::default());
-                add_deviations(&mut self.moments, runs, segments, values.as_primitive::<Float64Type>().values());
+                add_deviations(&mut self.moments, runs, values.as_primitive::<Float64Type>().values());
             }
-            (Operation::Count, _) => {}
-            (Operation::Sum, Some(codes)) if is_small(codes.data_type()) => {
-                self.add_codes(runs, segments, weights, codes)
-            }
+            (Operation::Sum, Some(codes)) if is_small(codes.data_type()) => self.add_codes(runs, weights, codes),
             (_, Some(values)) if self.is_integer => {
-                self.add_integers(runs, segments, values.as_primitive::<Int64Type>().values());
+                self.add_integers(runs, values.as_primitive::<Int64Type>().values())
             }
             (_, Some(values)) => self.add_floats(runs, weights, values.as_primitive::<Float64Type>().values()),
             (_, None) => {
                 self.floats.resize(tallies, 0.0);
-                let totals = &mut self.floats[..];
-                for run in runs {
-                    totals[run.tally as usize] += f64::from(run.end - run.start) * weights[run.segment as usize];
-                }
+                add_weights(&mut self.floats, runs, weights);
             }
         }
-        let counts = &mut self.counts[..];
-        match self.operation {
-            Operation::Count => runs.iter().for_each(|run| counts[run.tally as usize] += run.pixels(segments)),
-            _ => runs.iter().for_each(|run| counts[run.tally as usize] = 1),
+        // Where tallies are few, each soon has a value.
+        if tallies > runs.lasts.len() || self.counts.contains(&0) {
+            add_counts(&mut self.counts, runs);
         }
     }
 
-    fn add_integers(&mut self, runs: &[Run], segments: &[Segment], values: &[i64]) {
+    fn add_integers(&mut self, runs: Runs, values: &[i64]) {
         let start = match self.operation {
             Operation::Min => i64::MAX,
             Operation::Max => i64::MIN,
             _ => 0,
         };
         self.integers.resize(self.counts.len(), start.into());
-        add_integers(self.operation, &mut self.integers, runs, segments, values);
+        add_integers(self.operation, &mut self.integers, runs, values);
     }
 
-    fn add_floats(&mut self, runs: &[Run], weights: &[f64], values: &[f64]) {
+    fn add_floats(&mut self, runs: Runs, weights: &[f64], values: &[f64]) {
         let start = match self.operation {
-            Operation::Min => f64::INFINITY,
+            Operation::Min => f64::NAN,
             Operation::Max => f64::NEG_INFINITY,
             _ => 0.0,
         };
@@ -150,21 +130,26 @@ impl Measure {
         add_floats(self.operation, &mut self.floats, runs, weights, values);
     }
 
-    fn add_codes(&mut self, runs: &[Run], segments: &[Segment], weights: &[f64], codes: &ArrayRef) {
+    fn add_codes(&mut self, runs: Runs, weights: &[f64], codes: &ArrayRef) {
         let bytes = bytes_of(codes);
-        let sums = match codes.data_type() {
+        let mut sums = match codes.data_type() {
             DataType::UInt8 => code_sums(runs, bytes.typed_data::<u8>()),
             DataType::Int8 => code_sums(runs, bytes.typed_data::<i8>()),
             DataType::UInt16 => code_sums(runs, bytes.typed_data::<u16>()),
             _ => code_sums(runs, bytes.typed_data::<i16>()),
-        };
-        let each = runs.iter().zip(sums).map(|(run, sum)| (run.tally as usize, run.segment as usize, sum));
+        }
+        .into_iter();
+        let mut next_sum = || sums.next().unwrap_or_default();
         if self.is_integer {
             self.integers.resize(self.counts.len(), 0);
-            each.for_each(|(tally, at, sum)| self.integers[tally] += i128::from(sum) * i128::from(segments[at].repeat));
+            let add = |tally: usize, _, repeat| self.integers[tally] += i128::from(next_sum()) * i128::from(repeat);
+            runs.for_each(|segment| runs.repeat(segment), add);
         } else {
             self.floats.resize(self.counts.len(), 0.0);
-            each.for_each(|(tally, at, sum)| self.floats[tally] += sum as f64 * weights[at]);
+            runs.for_each(
+                |segment| weights[segment],
+                |tally, _, weight| self.floats[tally] += next_sum() as f64 * weight,
+            );
         }
     }
 
@@ -186,90 +171,93 @@ impl Measure {
     }
 }
 
-impl Run {
-    #[inline(always)]
-    fn of<'a, T>(&self, values: &'a [T]) -> &'a [T] {
-        &values[self.start as usize..self.end as usize]
-    }
+// Apart from their caller, these two keep their variables in registers.
+#[inline(never)]
+fn add_counts(totals: &mut [i64], runs: Runs) {
+    runs.for_each(|segment| runs.repeat(segment), |tally, rows, repeat| totals[tally] += length(rows) * repeat);
+}
 
-    #[inline(always)]
-    fn pixels(&self, segments: &[Segment]) -> i64 {
-        i64::from(self.end - self.start) * i64::from(segments[self.segment as usize].repeat)
-    }
+#[inline(never)]
+fn add_weights(totals: &mut [f64], runs: Runs, weights: &[f64]) {
+    runs.for_each(|segment| weights[segment], |tally, rows, weight| totals[tally] += length(rows) as f64 * weight);
+}
+
+#[inline(always)]
+fn length(rows: Range<usize>) -> i64 {
+    (rows.end - rows.start) as i64
 }
 
 vectorised! {
-    fn add_integers(operation: Operation, totals: &mut [i128], runs: &[Run], segments: &[Segment], values: &[i64]) {
+    fn add_integers(operation: Operation, totals: &mut [i128], runs: Runs, values: &[i64]) {
         // Vectors have no 128-bit integers, but fewer than 2^30 values of 33 bits cannot overflow 64.
         let may_overflow = fold(values, 0, |bits, value| bits | value ^ (value >> 63)) >> 33 != 0;
-        for run in runs {
-            let (total, values) = (&mut totals[run.tally as usize], run.of(values));
+        runs.for_each(|segment| i128::from(runs.repeat(segment)), |tally, rows, repeat| {
+            let (total, values) = (&mut totals[tally], &values[rows]);
             *total = match operation {
                 Operation::Min => (*total).min(fold(values, i64::MAX, i64::min).into()),
                 Operation::Max => (*total).max(fold(values, i64::MIN, i64::max).into()),
-                _ if may_overflow => {
-                    let sum: i128 = values.iter().map(|&value| i128::from(value)).sum();
-                    *total + sum * i128::from(segments[run.segment as usize].repeat)
-                }
-                _ => {
-                    let sum = fold(values, 0, i64::wrapping_add);
-                    *total + i128::from(sum) * i128::from(segments[run.segment as usize].repeat)
-                }
+                _ if may_overflow => *total + values.iter().map(|&value| i128::from(value)).sum::<i128>() * repeat,
+                _ => *total + i128::from(fold(values, 0, i64::wrapping_add)) * repeat,
             };
+        });
+    }
+}
+
+vectorised! {
+    fn add_floats(operation: Operation, totals: &mut [f64], runs: Runs, weights: &[f64], values: &[f64]) {
+        match operation {
+            Operation::Min => runs.for_each(drop, |tally, rows, ()| {
+                totals[tally] = fold_lanes(values, rows, totals[tally], identity, least);
+            }),
+            Operation::Max => runs.for_each(drop, |tally, rows, ()| {
+                totals[tally] = fold_lanes(values, rows, totals[tally], identity, greatest);
+            }),
+            _ => runs.for_each(|segment| weights[segment], |tally, rows, weight| {
+                totals[tally] += fold_lanes(values, rows, 0.0, identity, f64x2::add) * weight;
+            }),
         }
     }
 }
 
 vectorised! {
-    fn add_floats(operation: Operation, totals: &mut [f64], runs: &[Run], weights: &[f64], values: &[f64]) {
-        for run in runs {
-            let total = &mut totals[run.tally as usize];
-            *total = match operation {
-                Operation::Min => least(*total, fold_lanes(values, run, f64::INFINITY, identity, least)),
-                Operation::Max => greatest(*total, fold_lanes(values, run, f64::NEG_INFINITY, identity, greatest)),
-                _ => *total + fold_lanes(values, run, 0.0, identity, f64::add) * weights[run.segment as usize],
-            };
-        }
+    fn add_deviations(totals: &mut [Moments], runs: Runs, values: &[f64]) {
+        runs.for_each(|segment| runs.repeat(segment) as f64, |tally, rows, repeat| {
+            let (first, length) = (values[rows.start], rows.len() as f64);
+            let mean = first + fold_lanes(values, rows.clone(), 0.0, |value| value - first, f64x2::add) / length;
+            let deviations = fold_lanes(values, rows, 0.0, |value| (value - mean) * (value - mean), f64x2::add);
+            totals[tally].pool(Moments { count: length * repeat, mean, deviations });
+        });
     }
 }
 
 vectorised! {
-    fn add_deviations(totals: &mut [Moments], runs: &[Run], segments: &[Segment], values: &[f64]) {
-        for run in runs {
-            let (first, length) = (values[run.start as usize], f64::from(run.end - run.start));
-            let mean = first + fold_lanes(values, run, 0.0, |value| value - first, f64::add) / length;
-            let deviations = fold_lanes(values, run, 0.0, |value| (value - mean) * (value - mean), f64::add);
-            totals[run.tally as usize].pool(Moments { count: run.pixels(segments) as f64, mean, deviations });
-        }
-    }
-}
-
-vectorised! {
-    fn code_sums<T: Copy + Into<i32>>(runs: &[Run], codes: &[T]) -> Vec<i64> {
-        let mut sums = vec![0; runs.len()];
-        for (sum, run) in sums.iter_mut().zip(runs) {
+    fn code_sums<T: Copy + Into<i32>>(runs: Runs, codes: &[T]) -> Vec<i64> {
+        let mut sums = Vec::with_capacity(runs.lasts.len());
+        runs.for_each(drop, |_, rows, ()| {
+            let mut sum = 0;
             // So many codes of 16 bits cannot overflow 32, and twice as many of those fit a vector.
-            for part in run.of(codes).chunks(1 << 15) {
+            for part in codes[rows].chunks(1 << 15) {
                 let mut part_sum = 0i32;
                 for &code in part {
                     part_sum = part_sum.wrapping_add(code.into());
                 }
-                *sum += i64::from(part_sum);
+                sum += i64::from(part_sum);
             }
-        }
+            sums.push(sum);
+        });
         sums
     }
 }
 
 /// As in DataFusion, NaN is greater than every number.
 #[inline(always)]
-fn greatest(a: f64, b: f64) -> f64 {
-    if b > a || b.is_nan() { b } else { a }
+fn greatest(a: f64x2, b: f64x2) -> f64x2 {
+    (b.simd_gt(a) | b.is_nan()).select(b, a)
 }
 
 #[inline(always)]
-fn least(a: f64, b: f64) -> f64 {
-    if b < a { b } else { a }
+fn least(a: f64x2, b: f64x2) -> f64x2 {
+    (b.simd_lt(a) | a.is_nan()).select(b, a)
 }
 
 /// The standard fold may be compiled apart from its caller, and so without the caller's vector instructions.
@@ -284,42 +272,45 @@ fn fold(values: &[i64], mut result: i64, combine: impl Fn(i64, i64) -> i64) -> i
 const LANES: usize = 8;
 
 /// For each length, the bits of the lanes that it fills.
-const FILLED: [[u64; LANES]; LANES] = {
-    let (mut filled, mut at) = ([[0; LANES]; LANES], 0);
+const FILLED: [[f64; LANES]; LANES] = {
+    let (mut filled, mut at) = ([[0.0; LANES]; LANES], 0);
     while at < LANES * LANES {
-        filled[at / LANES][at % LANES] = if at % LANES < at / LANES { u64::MAX } else { 0 };
+        filled[at / LANES][at % LANES] = f64::from_bits(if at % LANES < at / LANES { u64::MAX } else { 0 });
         at += 1;
     }
     filled
 };
 
-/// Folds a run in fixed lanes, so that it vectorises and yet every processor gives the same digits.
+/// Folds a run in fixed lanes, so that every processor gives the same digits.
 #[inline(always)]
 fn fold_lanes(
     values: &[f64],
-    run: &Run,
+    rows: Range<usize>,
     none: f64,
-    term: impl Fn(f64) -> f64,
-    combine: impl Fn(f64, f64) -> f64,
+    term: impl Fn(f64x2) -> f64x2,
+    combine: impl Fn(f64x2, f64x2) -> f64x2,
 ) -> f64 {
-    let (chunks, rest) = run.of(values).as_chunks::<LANES>();
+    let pair = |chunk: &[f64; LANES], index: usize| f64x2::from_array([chunk[2 * index], chunk[2 * index + 1]]);
+    let (chunks, rest) = values[rows.clone()].as_chunks::<LANES>();
     // Most runs are short, and of a length that no branch can predict. So this reads past the end, and masks.
-    let mut lanes = [none; LANES];
-    if let Some(chunk) = values[run.end as usize - rest.len()..].first_chunk::<LANES>() {
-        let filled = &FILLED[rest.len()];
-        for lane in 0..LANES {
-            lanes[lane] = f64::from_bits(term(chunk[lane]).to_bits() & filled[lane] | none.to_bits() & !filled[lane]);
+    let mut padded;
+    let last = match values[rows.end - rest.len()..].first_chunk() {
+        Some(chunk) => chunk,
+        None => {
+            padded = [0.0; LANES];
+            padded[..rest.len()].copy_from_slice(rest);
+            &padded
         }
-    } else {
-        let mut padded = [none; LANES];
-        padded.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = term(value));
-        lanes = padded;
+    };
+    let mut pairs = [f64x2::splat(none); LANES / 2];
+    for (index, lanes) in pairs.iter_mut().enumerate() {
+        *lanes = pair(&FILLED[rest.len()], index).select(term(pair(last, index)), *lanes);
     }
     for chunk in chunks {
-        for lane in 0..LANES {
-            lanes[lane] = combine(lanes[lane], term(chunk[lane]));
+        for (index, lanes) in pairs.iter_mut().enumerate() {
+            *lanes = combine(*lanes, term(pair(chunk, index)));
         }
     }
-    let [a, b, c, d, e, f, g, h] = lanes;
-    combine(combine(combine(a, e), combine(c, g)), combine(combine(b, f), combine(d, h)))
+    let [even, odd] = combine(combine(pairs[0], pairs[2]), combine(pairs[1], pairs[3])).to_array();
+    combine(f64x2::splat(even), f64x2::splat(odd)).to_array()[0]
 }

@@ -14,7 +14,7 @@ pub use self::codes::{CodeSet, Codes, all_codes, is_small};
 pub use self::mask::{Mask, has_data};
 pub use self::measure::{Measure, Moments, Operation};
 pub use self::selection::{Segment, Selection};
-pub use self::tally::{Run, Tallies};
+pub use self::tally::{Runs, Tallies};
 
 /// Compiles a function for each level of x86-64, and picks at run time. Arm's vectors are always there.
 #[macro_export]

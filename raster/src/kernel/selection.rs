@@ -8,6 +8,7 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::ArrowNativeType;
 
 use super::{Mask, vectorised};
+use crate::grid::Rect;
 use crate::image::{Pixels, array_of, bytes_of, pixel_bytes, with_word};
 use crate::zone::Span;
 
@@ -43,6 +44,7 @@ pub struct Selection {
 
 impl Selection {
     /// The number of rows.
+    #[inline]
     pub fn len(&self) -> usize {
         self.segments.last().map_or(0, |segment| segment.end as usize)
     }
@@ -57,24 +59,23 @@ impl Selection {
         &self.segments
     }
 
-    /// Adds the pixels of a span that `kept` holds. `offset` is where the span starts in the window.
-    #[inline]
-    pub fn push(&mut self, zone: u32, span: &Span, offset: usize, kept: &Mask) {
-        let count = push_words(&mut self.words, offset..offset + (span.end - span.start) as usize, kept);
-        self.push_segment(zone, span, count, 1);
+    /// Adds the pixels that `kept` holds of a zone's spans in `window`, until there are `enough` rows. Returns the
+    /// spans that are left.
+    pub fn extend<'a>(&mut self, zone: u32, spans: &'a [Span], window: Rect, kept: &Mask, enough: usize) -> &'a [Span] {
+        &spans[extend(self, zone, spans, window, kept, enough)..]
     }
 
     /// Adds one row that stands for all the pixels of a span.
+    #[inline]
     pub fn push_repeated(&mut self, zone: u32, span: &Span) {
         self.words.push(Word { offset: 0, bits: 1 });
-        self.push_segment(zone, span, 1, (span.end - span.start) as u32);
+        self.push_segment(zone, span, self.len() + 1, self.words.len(), (span.end - span.start) as u32);
     }
 
-    fn push_segment(&mut self, zone: u32, span: &Span, count: u32, repeat: u32) {
-        if count > 0 {
-            let (end, words_end) = (self.len() as u32 + count, self.words.len() as u32);
-            self.segments.push(Segment { zone, row: span.row, coverage: span.coverage, end, repeat, words_end });
-        }
+    #[inline(always)]
+    fn push_segment(&mut self, zone: u32, span: &Span, end: usize, words_end: usize, repeat: u32) {
+        let (end, words_end) = (end as u32, words_end as u32);
+        self.segments.push(Segment { zone, row: span.row, coverage: span.coverage, end, repeat, words_end });
     }
 
     /// The rows whose bit is set.
@@ -174,16 +175,37 @@ fn deposit(mut bits: u64, places: u64) -> u64 {
 }
 
 vectorised! {
-    fn push_words(words: &mut Vec<Word>, pixels: Range<usize>, kept: &Mask) -> u32 {
-        let mut count = 0;
-        for offset in pixels.clone().step_by(64) {
-            let bits = kept.bits(offset, (pixels.end - offset).min(64));
-            if bits != 0 {
-                words.push(Word { offset: offset as u32, bits });
-                count += bits.count_ones();
+    fn extend(selection: &mut Selection, zone: u32, spans: &[Span], window: Rect, kept: &Mask, enough: usize) -> usize {
+        let (mut rows, mut used, mut taken) = (selection.len(), selection.words.len(), 0);
+        let mut words = std::mem::take(&mut selection.words);
+        while rows < enough && let Some(span) = spans.get(taken) {
+            let start = window.offset(span.row, span.start);
+            let last = start + (span.end - span.start - 1) as usize;
+            let (first_used, under) = (used, &kept.words[start / 64..=last / 64]);
+            if words.len() < used + under.len() {
+                // Room for the next spans too, if there are any.
+                words.resize(used + under.len() + (spans.len() - taken - 1).min(256), Word { offset: 0, bits: 0 });
             }
+            // No branch could predict the empty words, so each is written, and overwritten by the next.
+            let (room, mut offset, mut inside) = (&mut words[..], start / 64 * 64, u64::MAX << (start % 64));
+            let mut push = |bits: u64| {
+                room[used] = Word { offset: offset as u32, bits };
+                used += usize::from(bits != 0);
+                rows += bits.count_ones() as usize;
+                offset += 64;
+            };
+            for bits in &under[..under.len() - 1] {
+                push(bits & std::mem::replace(&mut inside, u64::MAX));
+            }
+            push(under[under.len() - 1] & inside & u64::MAX >> (63 - last % 64));
+            if used > first_used {
+                selection.push_segment(zone, span, rows, used, 1);
+            }
+            taken += 1;
         }
-        count
+        words.truncate(used);
+        selection.words = words;
+        taken
     }
 }
 

@@ -1,14 +1,54 @@
 //! Gives each run of rows its tally: one for each zone and key.
 
+use std::ops::Range;
+
+use arrow::buffer::NullBuffer;
+
 use super::Segment;
 
-/// Neighbouring rows of one segment that share their key, and are all NULL or all not in each measured array.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Run {
-    pub(super) start: u32,
-    pub(super) end: u32,
-    pub(super) tally: u32,
-    pub(super) segment: u32,
+/// The rows of a batch, cut into runs: neighbours in one segment that share their key, and are all NULL or all not in
+/// each measured array.
+#[derive(Clone, Copy, Debug)]
+pub struct Runs<'a> {
+    /// The segments of the rows.
+    pub segments: &'a [Segment],
+    /// The last row of each run.
+    pub lasts: &'a [u32],
+    /// The tally of each run.
+    pub tallies: &'a [u32],
+    /// The rows that count, unless all do.
+    pub valid: Option<&'a NullBuffer>,
+}
+
+impl Runs<'_> {
+    /// Calls `visit` with the tally and the rows of each run that counts, and with what `of_segment` gives for the
+    /// position of its segment.
+    #[inline(always)]
+    pub(super) fn for_each<T: Copy>(
+        self,
+        of_segment: impl Fn(usize) -> T,
+        mut visit: impl FnMut(usize, Range<usize>, T),
+    ) {
+        let (mut rest, mut start) = (self.lasts.iter().zip(self.tallies), 0);
+        for (index, segment) in self.segments.iter().enumerate() {
+            let (shared, segment_end) = (of_segment(index), segment.end as usize);
+            while start < segment_end
+                && let Some((&last, &tally)) = rest.next()
+            {
+                let rows = start..last as usize + 1;
+                start = rows.end;
+                if self.valid.is_none_or(|valid| valid.is_valid(rows.start)) {
+                    visit(tally as usize, rows, shared);
+                }
+            }
+        }
+    }
+
+    /// The pixels that each row of a segment stands for.
+    #[inline(always)]
+    pub(super) fn repeat(self, segment: usize) -> i64 {
+        self.segments[segment].repeat.into()
+    }
 }
 
 /// The tallies of a worker's task, in the order in which they were first met.
@@ -42,35 +82,35 @@ impl Tallies {
         self.first_open = self.zones.len() as u32;
     }
 
-    /// The runs whose last rows are `lasts` and whose keys are numbered by `cells`, and a row of each new tally.
-    pub fn assign(&mut self, segments: &[Segment], lasts: &[u32], cells: &[usize]) -> (Vec<Run>, Vec<u32>) {
+    /// Replaces the number of each run's key, its cell, by its tally. Returns a row of each new tally.
+    pub fn assign(&mut self, segments: &[Segment], mut lasts: &[u32], mut cells: &mut [u32]) -> Vec<u32> {
         // Unlike the greatest cell, this bound on it is found with any processor's vectors.
-        let cell_count = cells.iter().fold(0, |bits, cell| bits | cell) + 1;
+        let cell_count = cells.iter().fold(0, |bits, cell| bits | cell) as usize + 1;
         if self.slots.len() < cell_count {
             self.slots.resize(cell_count, 0);
         }
-        let (mut runs, mut examples) = (vec![Run::default(); lasts.len()], Vec::new());
-        let (mut rest, mut start) = (runs.iter_mut().zip(lasts).zip(cells), 0);
-        for (segment, &Segment { zone, end, .. }) in (0..).zip(segments) {
+        let mut examples = Vec::new();
+        for of_zone in segments.chunk_by(|a, b| a.zone == b.zone) {
+            let Segment { zone, end, .. } = of_zone[of_zone.len() - 1];
             if self.zones.last() != Some(&zone) {
                 self.close();
             }
+            let (own_lasts, own_cells);
+            (own_lasts, lasts) = lasts.split_at(lasts.partition_point(|&last| last < end));
+            (own_cells, cells) = cells.split_at_mut(own_lasts.len());
             // As locals, these stay in registers.
             let (slots, first_open) = (&mut self.slots[..], self.first_open);
-            while start < end
-                && let Some(((run, &last), &cell)) = rest.next()
-            {
-                let slot = &mut slots[cell];
+            for (cell, &last) in own_cells.iter_mut().zip(own_lasts) {
+                let slot = &mut slots[*cell as usize];
                 if *slot <= first_open {
                     std::hint::cold_path();
                     self.zones.push(zone);
                     examples.push(last);
                     *slot = self.zones.len() as u32;
                 }
-                *run = Run { start, end: last + 1, tally: *slot - 1, segment };
-                start = last + 1;
+                *cell = *slot - 1;
             }
         }
-        (runs, examples)
+        examples
     }
 }

@@ -31,7 +31,7 @@ impl Fetch {
 
 #[derive(Debug)]
 pub struct Block {
-    fetch: Arc<Fetch>,
+    pub fetch: Arc<Fetch>,
     index: u64,
     /// Its position in the fetch.
     slot: usize,
@@ -58,7 +58,7 @@ impl Block {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct BlockCache {
     /// By image and block, with the last chunk that used each.
     shared: HashMap<(usize, u64), (Arc<Block>, u64)>,
@@ -73,7 +73,7 @@ impl BlockCache {
     /// A block for the current chunk. `is_shared` says that other windows may want it too.
     pub fn block(&mut self, image: &Arc<dyn Image>, index: u64, is_shared: bool) -> Arc<Block> {
         let key = (Arc::as_ptr(image).addr(), index);
-        if is_shared && let Some((block, last_used)) = self.shared.get_mut(&key) {
+        if let Some((block, last_used)) = self.shared.get_mut(&key) {
             *last_used = self.chunk;
             self.needed.push(Arc::clone(&block.fetch));
             return Arc::clone(block);

@@ -69,8 +69,10 @@ impl Mosaic<u64> {
     fn add_grids(&mut self, window: &Window, needed: Rect, columns: &[i32], rows: &[i32]) {
         let (tile_width, tile_height) = self.source.tile_size;
         let columns = ((needed.left - window.rect.left) as u32..).zip(columns).map(|(to, &from)| Run::one(to, from));
-        let rows =
-            needed.rows().zip(rows).map(|(row, &from)| Run::one(window.offset(row, window.rect.left) as u32, from));
+        let rows = needed
+            .rows()
+            .zip(rows)
+            .map(|(row, &from)| Run::one(window.rect.offset(row, window.rect.left) as u32, from));
         let (by_column, by_row) = (split(columns.coalesce(Run::join), tile_width), split(rows, tile_height));
         for ((&tile_column, columns), (&tile_row, rows)) in iproduct!(&by_column, &by_row) {
             let Some((tile, image)) = self.image((tile_column, tile_row)) else { continue };
@@ -93,7 +95,8 @@ impl Mosaic<u64> {
 
     fn add_scattered(&mut self, window: &Window, needed: Rect, pixels: &[(i32, i32)]) {
         let (tile_width, tile_height) = self.source.tile_size;
-        let offsets = iproduct!(needed.rows(), needed.columns()).map(|(row, column)| window.offset(row, column) as u32);
+        let offsets =
+            iproduct!(needed.rows(), needed.columns()).map(|(row, column)| window.rect.offset(row, column) as u32);
         let mut patches = BTreeMap::new();
         let mut rest = offsets.zip(pixels.iter().copied()).peekable();
         // Neighbours mostly share a block, so it is looked up once for each run of them.
@@ -140,6 +143,11 @@ impl Mosaic<u64> {
                 None
             }
         }
+    }
+
+    /// The image and number of each readable block.
+    pub fn blocks(&self) -> impl Iterator<Item = &(Arc<dyn Image>, u64)> {
+        self.patches.iter().flat_map(|patch| &patch.block)
     }
 
     /// Claims the blocks from the cache.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::window::columns_of;
 use super::{Input, Piece, Scan, Window};
 use crate::grid::{Rect, Tiling};
 use crate::zone::{Outline, Span, Zone};
@@ -15,8 +16,8 @@ use crate::zone::{Outline, Span, Zone};
 const ZONES_PER_JOB: usize = 16;
 
 /// Yields the windows of each band of rows that holds any pixel.
-pub struct Sweep<'a> {
-    scan: &'a Scan,
+pub struct Sweep {
+    scan: Arc<Scan>,
     /// The rows of each zone that the sweep has not reached, the nearest last.
     waiting: Vec<(Range<i32>, u32)>,
     active: Vec<(Range<i32>, u32, Outline)>,
@@ -26,8 +27,8 @@ pub struct Sweep<'a> {
     rows_in_all: usize,
 }
 
-impl<'a> Sweep<'a> {
-    pub fn new(scan: &'a Scan) -> Self {
+impl Sweep {
+    pub fn new(scan: Arc<Scan>) -> Self {
         let rows = |(index, zone): (usize, &Zone)| {
             Some((zone.footprint(&scan.frame).into_iter().reduce(Rect::union)?.rows(), index as u32))
         };
@@ -39,7 +40,7 @@ impl<'a> Sweep<'a> {
     }
 
     fn activate(&mut self, bottom: i32) {
-        let Scan { zones, frame, membership, .. } = self.scan;
+        let Scan { zones, frame, membership, .. } = &*self.scan;
         let reached = self.waiting.partition_point(|(rows, _)| rows.start >= bottom);
         let outline =
             |(rows, zone): (Range<i32>, u32)| (rows, zone, Outline::new(&zones[zone as usize], frame, *membership));
@@ -47,11 +48,12 @@ impl<'a> Sweep<'a> {
     }
 }
 
-impl Iterator for Sweep<'_> {
+impl Iterator for Sweep {
     type Item = Vec<Window>;
 
     fn next(&mut self) -> Option<Vec<Window>> {
-        let (scan, grid) = (self.scan, &self.scan.frame.grid);
+        let scan = &*Arc::clone(&self.scan);
+        let grid = &scan.frame.grid;
         let starts = self.active.iter().filter_map(|(.., outline)| outline.next_row(self.row));
         let rows = scan.windows.rows.block_at(starts.chain(self.waiting.last().map(|(rows, _)| rows.start)).min()?);
         self.row = rows.end;
@@ -68,8 +70,7 @@ impl Iterator for Sweep<'_> {
         self.active.retain(|(.., outline)| outline.next_row(rows.end).is_some());
 
         let rows = rows.start..rows.start + scan.windows.rows.block;
-        let row_areas_ha: Arc<[f64]> =
-            rows.clone().take_while(|_| scan.frame.is_graticule()).map(|row| scan.frame.row_area_ha(row)).collect();
+        let row_areas_ha = Arc::default();
         let share = (self.rows_done as f64 - before) / pieces.len() as f64;
         let mut windows = Vec::<Window>::new();
         for ((columns, needed, piece), count) in pieces.into_iter().zip(1..) {
@@ -98,14 +99,9 @@ impl Iterator for Sweep<'_> {
 
 /// One zone's spans in a band, parted by window: each window's columns, the bounds of the spans in it, and those.
 fn cut(scan: &Scan, zone: u32, spans: &[Span], rows: &Range<i32>) -> Vec<(Range<i32>, Rect, Piece)> {
-    let Some((left, right)) =
-        spans.iter().map(|span| (span.start, span.end)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-    else {
-        return Vec::new();
-    };
-    let mut pieces = window_columns(scan, left..right, rows)
-        .map(|columns| (columns, Piece { zone, spans: Vec::new() }))
-        .collect_vec();
+    let Some(columns) = columns_of(spans) else { return Vec::new() };
+    let piece = || Piece { zone, spans: Vec::with_capacity(spans.len().min(rows.len())) };
+    let mut pieces = window_columns(scan, columns, rows).map(|columns| (columns, piece())).collect_vec();
     for span in spans {
         let first = pieces.partition_point(|(columns, _)| columns.end <= span.start);
         for (columns, piece) in pieces[first..].iter_mut().take_while(|(columns, _)| columns.start < span.end) {

@@ -1,9 +1,11 @@
 //! Windows: the rectangles of the grid that a scan hands to its workers.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use super::mosaic::Mosaic;
 use crate::TileError;
+use crate::geodesy::Frame;
 use crate::grid::{Rect, Tiling};
 use crate::image::Pixels;
 use crate::source::Source;
@@ -69,8 +71,14 @@ pub struct Piece {
 
 impl Piece {
     pub(super) fn bounds(&self) -> Option<Rect> {
-        self.spans.iter().map(|span| Rect::new(span.start..span.end, span.row..span.row + 1)).reduce(Rect::union)
+        let (first, last) = self.spans.first().zip(self.spans.last())?;
+        Some(Rect::new(columns_of(&self.spans)?, first.row..last.row + 1))
     }
+}
+
+/// From the first column of any span to the last.
+pub(super) fn columns_of(spans: &[Span]) -> Option<Range<i32>> {
+    spans.iter().map(|span| span.start..span.end).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }
 
 /// A rectangle of the grid, with the zones in it and its layers fetched.
@@ -80,16 +88,28 @@ pub struct Window {
     pub rect: Rect,
     /// By zone.
     pub pieces: Vec<Piece>,
-    /// On a graticule, the area of a pixel in each of its rows.
-    pub row_areas_ha: Arc<[f64]>,
     /// The share of the scan that is done when this window is.
     pub progress: f64,
     /// The bounds of the spans.
     pub(super) needed: Rect,
+    /// The windows of a band share these.
+    pub(super) row_areas_ha: Arc<OnceLock<Vec<f64>>>,
     pub(super) mosaics: Vec<Mosaic>,
 }
 
 impl Window {
+    /// One with no zones or layers yet.
+    pub(super) fn empty(rect: Rect) -> Self {
+        Self {
+            rect,
+            pieces: Vec::new(),
+            progress: 0.0,
+            needed: rect,
+            row_areas_ha: Arc::default(),
+            mosaics: Vec::new(),
+        }
+    }
+
     /// Decodes an input's pixels.
     ///
     /// # Errors
@@ -98,13 +118,15 @@ impl Window {
         self.mosaics[input].decode(self.rect)
     }
 
+    /// On a graticule, the area of each pixel in one of its rows.
+    #[inline]
+    pub fn row_area_ha(&self, frame: &Frame, row: i32) -> f64 {
+        let areas = self.row_areas_ha.get_or_init(|| self.rect.rows().map(|row| frame.row_area_ha(row)).collect());
+        areas[(row - self.rect.top) as usize]
+    }
+
     /// The compressed size of an input's pixels, which is a fair guide to the cost of decoding them.
     pub fn stored_bytes(&self, input: usize) -> usize {
         self.mosaics[input].stored_bytes()
-    }
-
-    /// Where a pixel is in the window's arrays.
-    pub fn offset(&self, row: i32, column: i32) -> usize {
-        (row - self.rect.top) as usize * self.rect.width() + (column - self.rect.left) as usize
     }
 }

@@ -212,10 +212,12 @@ fn rings(polygon: &Polygon) -> impl Iterator<Item = &LineString> {
 fn copies(polygon: &Polygon, frame: &Frame) -> impl Iterator<Item = (f64, Rect)> {
     let grid = &frame.grid;
     let (mut low, mut high) = (Coord::from((f64::MAX, f64::MAX)), Coord::from((f64::MIN, f64::MIN)));
-    for vertex in rings(polygon).flatten().map(|vertex| grid.upright(*vertex)) {
-        low = Coord { x: low.x.min(vertex.x), y: low.y.min(vertex.y) };
-        high = Coord { x: high.x.max(vertex.x), y: high.y.max(vertex.y) };
-    }
+    // Unlike `f64::min` and `max`, which look for NaN, each of these is one instruction.
+    let (least, greatest) = (|a: f64, b: f64| if b < a { b } else { a }, |a: f64, b: f64| if b > a { b } else { a });
+    rings(polygon).flatten().map(|vertex| grid.upright(*vertex)).for_each(|vertex| {
+        low = Coord { x: least(low.x, vertex.x), y: least(low.y, vertex.y) };
+        high = Coord { x: greatest(high.x, vertex.x), y: greatest(high.y, vertex.y) };
+    });
     let shifts: &[f64] = if frame.wraps() { &[0.0, -360.0, 360.0, -720.0, 720.0] } else { &[0.0] };
     shifts.iter().filter_map(move |&shift| {
         let position = |at: Coord| Coord { x: grid.x.position(at.x + shift), y: grid.y.position(at.y) };

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use geo_types::Coord;
+use itertools::Itertools;
 
 use super::{Membership, Span, Zone, centres, copies, coverage, rings};
 use crate::geodesy::Frame;
@@ -45,23 +46,24 @@ impl Outline {
             Zone::Area(polygons) => {
                 let parts =
                     polygons.iter().flat_map(|polygon| copies(polygon, frame).map(move |(shift, _)| (polygon, shift)));
-                let edges = parts.zip(0..).flat_map(|((polygon, shift), part)| {
-                    let place = move |vertex: Coord| frame.grid.upright(vertex) + Coord { x: shift, y: 0.0 };
-                    let sides = rings(polygon).flat_map(|ring| ring.lines());
-                    sides
-                        .filter_map(move |side| edge(&frame.grid, membership, place(side.start), place(side.end), part))
-                });
-                Self::of_edges(edges.collect(), membership)
+                let mut edges = Vec::with_capacity(polygons.iter().flat_map(rings).map(|ring| ring.0.len()).sum());
+                for ((polygon, shift), part) in parts.zip(0..) {
+                    let place = |at: &Coord| frame.grid.upright(*at) + Coord { x: shift, y: 0.0 };
+                    for ring in rings(polygon) {
+                        let vertices = ring.coords().map(|at| Vertex::new(&frame.grid, membership, place(at)));
+                        edges.extend(vertices.tuple_windows().filter_map(|(a, b)| edge(&frame.grid, a, b, part)));
+                    }
+                }
+                Self::of_edges(edges, membership)
             }
             Zone::Points(_) | Zone::Everywhere => {
                 let sides = zone.footprint(frame).into_iter().zip(0..).flat_map(|(rect, part)| {
-                    let corner = |column: i32, row: i32| Coord {
-                        x: frame.grid.x.coordinate(column.into()),
-                        y: frame.grid.y.coordinate(row.into()),
+                    let corner = |column: i32, row: i32| {
+                        let (x, y) = (frame.grid.x.coordinate(column.into()), frame.grid.y.coordinate(row.into()));
+                        Vertex::new(&frame.grid, Membership::Centre, Coord { x, y })
                     };
-                    [rect.left, rect.right].map(|x| {
-                        edge(&frame.grid, Membership::Centre, corner(x, rect.top), corner(x, rect.bottom), part)
-                    })
+                    [rect.left, rect.right]
+                        .map(|x| edge(&frame.grid, corner(x, rect.top), corner(x, rect.bottom), part))
                 });
                 Self::of_edges(sides.flatten().collect(), Membership::Centre)
             }
@@ -91,19 +93,35 @@ impl Outline {
     }
 }
 
-/// Centres are tested in the CRS's coordinates, where ties are defined. Coverage is measured in pixels.
-fn edge(grid: &Grid, membership: Membership, a: Coord, b: Coord, part: u32) -> Option<Edge> {
-    let (a, b, rows) = match membership {
-        Membership::Centre => {
-            let cuts = (grid.cut_rows(a.y), grid.cut_rows(b.y));
-            (a, b, cuts.0.min(cuts.1)..cuts.0.max(cuts.1))
+#[derive(Clone, Copy)]
+struct Vertex {
+    at: Coord,
+    /// The rows of an edge start here if this is its upper end,
+    first_row: i32,
+    /// and end here if it is its lower.
+    end_row: i32,
+}
+
+impl Vertex {
+    /// Centres are tested in the CRS's coordinates, where ties are defined. Coverage is measured in pixels.
+    #[inline]
+    fn new(grid: &Grid, membership: Membership, at: Coord) -> Self {
+        match membership {
+            Membership::Centre => {
+                let cut = grid.cut_rows(at.y);
+                Self { at, first_row: cut, end_row: cut }
+            }
+            Membership::Coverage => {
+                let at = Coord { x: grid.x.snapped_position(at.x), y: grid.y.snapped_position(at.y) };
+                Self { at, first_row: index_at(at.y), end_row: -index_at(-at.y) }
+            }
         }
-        Membership::Coverage => {
-            let [a, b] = [a, b].map(|at| Coord { x: grid.x.snapped_position(at.x), y: grid.y.snapped_position(at.y) });
-            (a, b, index_at(a.y.min(b.y))..-index_at(-a.y.max(b.y)))
-        }
-    };
-    let rows = rows.start.max(grid.extent.top)..rows.end.min(grid.extent.bottom);
-    let (from, to) = if a.y < b.y { (a, b) } else { (b, a) };
+    }
+}
+
+#[inline]
+fn edge(grid: &Grid, a: Vertex, b: Vertex, part: u32) -> Option<Edge> {
+    let rows = a.first_row.min(b.first_row).max(grid.extent.top)..a.end_row.max(b.end_row).min(grid.extent.bottom);
+    let (from, to) = if a.at.y < b.at.y { (a.at, b.at) } else { (b.at, a.at) };
     (from.y < to.y && !rows.is_empty()).then_some(Edge { from, to, rows, part })
 }

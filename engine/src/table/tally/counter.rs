@@ -10,7 +10,7 @@ use datafusion::common::Result;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupClustering;
 use itertools::Itertools;
-use quadrat_raster::kernel::{Codes, Mask, Measure, Operation, Segment, Tallies, is_small};
+use quadrat_raster::kernel::{Codes, Mask, Measure, Operation, Runs, Segment, Tallies, is_small};
 
 use super::{Measured, Tally};
 use crate::table::PixelColumn;
@@ -71,10 +71,9 @@ impl<'a> Counter<'a> {
             }
         }
         let lasts = UInt32Array::from(run_ends.positions());
-        let cells = self.cells(&keys, &lasts)?;
-        let (runs, examples) = self.tallies.assign(segments, lasts.values(), &cells);
+        let mut cells = self.cells(&keys, &lasts)?;
+        let examples = UInt32Array::from(self.tallies.assign(segments, lasts.values(), &mut cells));
 
-        let examples = UInt32Array::from(examples);
         for (values, key) in self.keys.iter_mut().zip(&keys).filter(|_| !examples.is_empty()) {
             values.push(take(key, &examples, None)?);
         }
@@ -86,28 +85,29 @@ impl<'a> Counter<'a> {
                 area * f64::from(segment.repeat) * if spec.by_coverage { segment.coverage } else { 1.0 }
             };
             let weights = segments.iter().take_while(|_| spec.operation == Operation::Sum).map(weight).collect_vec();
-            measure.add(self.tallies.len(), (&runs, segments), values.as_ref(), valid.as_ref(), &weights);
+            let valid = valid.as_ref().filter(|valid| valid.null_count() > 0);
+            let runs = Runs { segments, lasts: lasts.values(), tallies: &cells, valid };
+            measure.add(self.tallies.len(), runs, values.as_ref(), &weights);
         }
         Ok(())
     }
 
     /// A small number for the key of each run, which is the same wherever the key is.
-    fn cells(&mut self, keys: &[ArrayRef], lasts: &UInt32Array) -> Result<Vec<usize>> {
+    fn cells(&mut self, keys: &[ArrayRef], lasts: &UInt32Array) -> Result<Vec<u32>> {
         let codes = |key: &ArrayRef| (is_small(key.data_type()) && key.null_count() == 0).then(|| Codes::new(key));
         let direct = keys.iter().map(codes).collect::<Option<Vec<_>>>();
         let direct = direct.filter(|codes| codes.iter().map(Codes::bits).sum::<u32>() <= DIRECT_BITS);
         if std::mem::replace(&mut self.was_direct, direct.is_some()) != direct.is_some() {
             self.tallies.close();
         }
-        let mut cells = Vec::new();
         if let Some(codes) = direct {
-            cells.resize(lasts.len(), 0);
+            let mut cells = vec![0; lasts.len()];
             codes.iter().for_each(|codes| codes.append_to(&mut cells, lasts.values()));
             return Ok(cells);
         }
         if self.is_noisy {
             self.tallies.close();
-            return Ok((0..lasts.len()).collect());
+            return Ok((0..lasts.len() as u32).collect());
         }
         let hashed = match &mut self.hashed {
             Some(hashed) => hashed,
@@ -116,10 +116,10 @@ impl<'a> Counter<'a> {
                 unmade.insert(new_group_values(Arc::new(schema), &GroupClustering::None)?)
             }
         };
-        let known = hashed.len();
+        let (known, mut cells) = (hashed.len(), Vec::new());
         hashed.intern(&keys.iter().map(|key| take(key, lasts, None)).try_collect::<_, Vec<_>, _>()?, &mut cells)?;
         self.is_noisy = cells.len() >= NOISY_RUNS && 32 * (hashed.len() - known) > 31 * cells.len();
-        Ok(cells)
+        Ok(cells.into_iter().map(|cell| cell as u32).collect())
     }
 
     pub fn finish(self) -> Result<Option<RecordBatch>> {
