@@ -162,6 +162,14 @@ fn whole_numbers_of_any_size_and_sign_divide_as_in_python() {
     }
 }
 
+#[tokio::test]
+async fn a_remainder_of_zero_has_the_sign_of_the_divisor() {
+    let site = nine_codes();
+    for (calc, c) in [("1 / (-A % 1) > 0", 1), ("1 / (-A * 1.5 % 0.5) > 0", 1), ("1 / (A % -1) > 0", 0)] {
+        assert_eq!(run(&site, calc, "SELECT DISTINCT c FROM data").await.unwrap(), json!([{"c": c}]), "{calc}");
+    }
+}
+
 #[test]
 fn a_condition_keeps_the_pixels_at_which_it_holds() {
     let site = nine_codes();

@@ -125,7 +125,7 @@ fn are_small_wholes(dividends: &[f64], divisors: &[f64]) -> bool {
 /// The remainder that takes the divisor's sign.
 fn remainder(a: f64, b: f64) -> f64 {
     let truncated = a % b;
-    if truncated != 0.0 && (truncated < 0.0) != (b < 0.0) { truncated + b } else { truncated }
+    if truncated != 0.0 && (truncated < 0.0) != (b < 0.0) { truncated + b } else { truncated.copysign(b) }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
