@@ -8,8 +8,9 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 
 /// DataFusion's crates each carry their own copies of the same generic code, so identical functions are folded. A file
-/// that is written in one piece and aligned to 2 MiB can be cached and mapped in large pages.
-const LINKER_FLAGS: &str = "--icf=all,--no-mmap-output-file,-zmax-page-size=0x200000";
+/// that is written in one piece and aligned to 2 MiB can be cached and mapped in large pages. Despite its name, it is
+/// `--mmap-output-file` that has lld 21 and later build the file in memory and write it once.
+const LINKER_FLAGS: &str = "--icf=all,--mmap-output-file,-zmax-page-size=0x200000";
 /// How the names of GDAL's own functions start. The library also exports those of others that it bundles.
 const GDAL_PREFIXES: [&str; 7] = ["CPL", "CSL", "GDAL", "OCT", "OGR", "OSR", "VSI"];
 
