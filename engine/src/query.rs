@@ -31,7 +31,7 @@ pub struct Options {
     pub memory_bytes: Option<usize>,
 }
 
-/// A query that has been judged and planned. No pixel has been read.
+/// A query that has been judged and planned.
 pub struct Query {
     session: SessionState,
     plan: Arc<dyn ExecutionPlan>,

@@ -33,7 +33,7 @@ pub(crate) struct StoredLayer<'a> {
 
 impl RasterTable {
     /// The table of the layers among `names`, on the finest of their grids. The name `coverage` brings in every
-    /// pixel that a zone touches. Only headers are read.
+    /// pixel that a zone touches. It waits only for headers.
     ///
     /// # Errors
     /// If a layer is badly defined or its folder does not exist, or the zones cannot be placed on the grid.

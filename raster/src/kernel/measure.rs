@@ -104,7 +104,7 @@ impl Measure {
                 add_weights(&mut self.floats, runs, weights);
             }
         }
-        // Where tallies are few, each soon has a value.
+        // Once every tally has a value, there is nothing to count. Only among few is it quick to tell.
         if tallies > runs.lasts.len() || self.counts.contains(&0) {
             add_counts(&mut self.counts, runs);
         }

@@ -45,6 +45,10 @@ impl Block {
         stored.as_ref().map(|blocks| &blocks[self.slot]).map_err(Clone::clone)
     }
 
+    pub fn is_in_local_file(&self) -> bool {
+        matches!(self.stored(), Ok(Stored::InFile(..)))
+    }
+
     pub fn stored_bytes(&self) -> usize {
         self.stored().map_or(0, |stored| self.fetch.image.cost(stored))
     }

@@ -1,5 +1,6 @@
 //! Decodes a small zone's blocks while its query is being planned, which takes about as long.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -26,8 +27,8 @@ struct Shared {
 }
 
 impl HeadStart {
-    /// Starts on the blocks under `footprint`, if it is small and a core is free. Only local files are read: a request
-    /// to a store costs money, and takes far longer than a plan.
+    /// Starts on the blocks under `footprint`, if it is small and a core is free. Only local GeoTIFFs are read: a
+    /// request to a store costs money and takes far longer than a plan, and GDAL may make one for any file.
     pub fn new(sources: &[AlignedSource], frame: &Frame, footprint: Rect) -> Self {
         if cpu::threads() == 1 || footprint.width().max(footprint.height()) > MAX_SIDE {
             return Self::default();
@@ -47,8 +48,10 @@ impl HeadStart {
         rayon::spawn(move || {
             for block in blocks.iter().take_while(|_| goes_on()) {
                 block_on(block.fetch.load());
-                // The block keeps its pixels or its error.
-                let _ = block.decode();
+                if block.is_in_local_file() {
+                    // The block keeps its pixels or its error. A panic comes again in the task that needs it.
+                    let _ = catch_unwind(AssertUnwindSafe(|| block.decode()));
+                }
             }
         });
         Self(shared)

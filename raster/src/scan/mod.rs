@@ -12,9 +12,9 @@ mod mosaic;
 mod placement;
 mod shards;
 mod sweep;
+mod tasks;
 mod window;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
@@ -22,8 +22,8 @@ use futures::{Stream, StreamExt};
 pub use self::alignment::{AlignedSource, Alignment};
 pub use self::head_start::HeadStart;
 use self::loader::Loader;
-use self::mosaic::Mosaic;
 pub use self::shards::Shard;
+use self::tasks::Cutter;
 pub use self::window::{Piece, Window, Windows};
 use crate::cpu;
 use crate::geodesy::Frame;
@@ -33,13 +33,6 @@ use crate::zone::{Membership, Zone};
 /// A chunk is a run of windows whose blocks decode to about this much.
 const CHUNK_BYTES: usize = 8 << 20;
 const MAX_CHUNK_WINDOWS: usize = 32;
-/// A task takes windows until their stored bytes are worth handing to another thread. Tasks start small, so that a
-/// small zone is shared among the cores, and grow with the work that is done.
-const TASK_BYTES: RangeInclusive<usize> = 32 << 10..=768 << 10;
-/// A task that makes a row for each pixel takes no more windows than this, since all its rows wait in memory.
-const MAX_ROW_WINDOWS: usize = 8;
-/// What a window costs beside its decoding, counted in stored bytes.
-const WINDOW_BYTES: usize = 4 << 10;
 
 /// A layer that a scan reads.
 #[derive(Clone, Debug)]
@@ -77,8 +70,8 @@ impl Scan {
         self,
         work: impl Fn(Vec<Window>) -> T + Send + Sync + 'static,
     ) -> impl Stream<Item = T> + Send {
-        let (summarises, chunk_windows, mut bytes_done) = (self.summarises, self.chunk_windows(), 0);
-        let tasks_ahead = if summarises { 4 * cpu::threads() } else { cpu::threads() + 2 };
+        let tasks_ahead = if self.summarises { 4 * cpu::threads() } else { cpu::threads() + 2 };
+        let mut cutter = Cutter::new(&self);
         let (head_start, fetched) = (self.head_start.clone(), Loader::stream(self));
         let work = Arc::new(work);
         let start = move |task| {
@@ -86,37 +79,15 @@ impl Scan {
             let work = Arc::clone(&work);
             cpu::spawn(move || work(task))
         };
-        let most_windows = if summarises { chunk_windows } else { MAX_ROW_WINDOWS };
-        fetched
-            .flat_map(move |windows| {
-                futures::stream::iter(tasks(windows, chunk_windows, most_windows, &mut bytes_done))
-            })
-            .map(start)
-            .buffered(tasks_ahead)
+        fetched.flat_map(move |windows| futures::stream::iter(cutter.tasks(windows))).map(start).buffered(tasks_ahead)
+    }
+
+    fn window_pixels(&self) -> usize {
+        self.windows.columns.block as usize * self.windows.rows.block as usize
     }
 
     fn chunk_windows(&self) -> usize {
-        let window_pixels = self.windows.columns.block as usize * self.windows.rows.block as usize;
         let bytes_per_pixel: usize = self.inputs.iter().map(|input| pixel_bytes(&input.source.source.data_type)).sum();
-        (CHUNK_BYTES / (window_pixels * bytes_per_pixel).max(1)).clamp(1, MAX_CHUNK_WINDOWS)
+        (CHUNK_BYTES / (self.window_pixels() * bytes_per_pixel).max(1)).clamp(1, MAX_CHUNK_WINDOWS)
     }
-}
-
-/// Cuts windows into tasks. None spans two chunks, so the cuts are the same for a fetch of any size.
-fn tasks(windows: Vec<Window>, chunk_windows: usize, most_windows: usize, bytes_done: &mut usize) -> Vec<Vec<Window>> {
-    let (mut tasks, mut bytes) = (Vec::<Vec<Window>>::new(), 0);
-    for (index, window) in windows.into_iter().enumerate() {
-        let cost = WINDOW_BYTES + window.mosaics.iter().map(Mosaic::stored_bytes).sum::<usize>();
-        let enough = (*bytes_done / 32).clamp(*TASK_BYTES.start(), *TASK_BYTES.end());
-        *bytes_done += cost;
-        match tasks.last_mut() {
-            Some(task) if index % chunk_windows > 0 && task.len() < most_windows && bytes < enough => task.push(window),
-            _ => {
-                tasks.push(vec![window]);
-                bytes = 0;
-            }
-        }
-        bytes += cost;
-    }
-    tasks
 }

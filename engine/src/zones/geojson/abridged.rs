@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 const KEY: &str = "\"coordinates\"";
 
-/// JSON in which every member named `coordinates` that holds only lists and numbers has been emptied.
+/// JSON in which every list named `coordinates` that holds no string or object has been emptied, unread.
 pub struct Abridged<'a> {
     whole: &'a str,
     pub text: String,

@@ -48,7 +48,7 @@ impl Coordinates<'_> {
         let x = self.number()?;
         self.expect(b',')?;
         let y = self.number()?;
-        // A height or a measure may be anything, such as null.
+        // A height or a measure is not read, since it may be null or NaN.
         if self.take(b',') {
             self.rest = &self.rest[self.rest.iter().take_while(|byte| !b"[]".contains(byte)).count()..];
         }
