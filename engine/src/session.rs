@@ -7,7 +7,6 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Analyzer;
-use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
@@ -27,6 +26,9 @@ const PHYSICAL_RULES: [&str; 8] = [
     "EnsureCooperative",
     "SanityCheckPlan",
 ];
+
+/// Those that a merge of tallies needs. Without the second, it could run for long before it can be cancelled.
+const MERGE_RULES: [&str; 2] = ["CombinePartialFinalAggregate", "EnsureCooperative"];
 
 /// A session for one query.
 ///
@@ -49,9 +51,13 @@ pub fn new(query: &Options) -> Result<SessionState> {
         runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
     }
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.build_arc()?);
-    let mut physical_rules = PhysicalOptimizer::new().rules;
-    physical_rules.retain(|rule| PHYSICAL_RULES.contains(&rule.name()));
-    Ok(builder.with_analyzer_rules(rules).with_physical_optimizer_rules(physical_rules).build())
+    Ok(with_physical_rules(builder.with_analyzer_rules(rules), &PHYSICAL_RULES))
+}
+
+fn with_physical_rules(builder: SessionStateBuilder, names: &[&str]) -> SessionState {
+    let mut rules = PhysicalOptimizer::new().rules;
+    rules.retain(|rule| names.contains(&rule.name()));
+    builder.with_physical_optimizer_rules(rules).build()
 }
 
 /// As [`SessionState::create_physical_plan`], but a plan that only merges one zone's tallies is not optimised. No rule
@@ -62,8 +68,7 @@ pub(crate) async fn physical_plan(
 ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
     let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
     let (session, plan) = if only_merges_tallies(&plan) {
-        let builder = SessionStateBuilder::new_from_existing(session.clone());
-        (builder.with_physical_optimizer_rules(vec![Arc::new(CombinePartialFinalAggregate::new())]).build(), plan)
+        (with_physical_rules(SessionStateBuilder::new_from_existing(session.clone()), &MERGE_RULES), plan)
     } else {
         (session.clone(), session.optimizer().optimize(plan, session, |_, _| {})?)
     };
