@@ -4,6 +4,7 @@
 //! of each [`Source`](source::Source) under them, and hands windows of pixels to workers, which filter and add
 //! them up with the loops in [`kernel`]. This crate knows Arrow, but neither SQL nor GDAL.
 
+mod buffers;
 pub mod cpu;
 pub mod crs;
 pub mod dataset;

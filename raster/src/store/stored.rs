@@ -1,22 +1,17 @@
 //! A block's bytes between its fetch and its decoding.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use arrow::buffer::Buffer;
 use bytes::Bytes;
 
 use super::store_error;
-use crate::{ReadError, traffic};
+use crate::{ReadError, buffers, traffic};
 
-/// Enough for a usual block.
+/// Buffers come in multiples of this, which holds a usual block, so that one serves blocks of many sizes.
 const BUFFER_BYTES: usize = 320 << 10;
-
-thread_local! {
-    /// What this thread reads blocks into. Unlike a new buffer, it needs no zeroing and is in the core's cache.
-    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// The stored bytes of a block.
 #[derive(Clone, Debug)]
@@ -37,21 +32,15 @@ impl Stored {
         }
     }
 
-    /// Lends the bytes to `decode`.
-    pub(crate) fn read<T>(&self, decode: impl FnOnce(&[u8]) -> Result<T, ReadError>) -> Result<T, ReadError> {
-        let (file, range) = match self {
-            Self::Fetched(bytes) => return decode(bytes),
-            Self::InFile(file, range) => (file, range),
-        };
-        let mut buffer = BUFFER.take();
-        buffer.resize(self.size().max(BUFFER_BYTES), 0);
-        let bytes = &mut buffer[..self.size()];
-        file.read_exact_at(bytes, range.start).map_err(store_error)?;
-        traffic::BYTES.add(bytes.len());
-        let decoded = decode(bytes);
-        if buffer.len() == BUFFER_BYTES {
-            BUFFER.set(buffer);
+    pub(crate) fn read(&self) -> Result<Buffer, ReadError> {
+        match self {
+            Self::Fetched(bytes) => Ok(bytes.clone().into()),
+            Self::InFile(file, range) => {
+                let mut buffer = buffers::take(self.size().max(1).next_multiple_of(BUFFER_BYTES));
+                file.read_exact_at(&mut buffer[..self.size()], range.start).map_err(store_error)?;
+                traffic::BYTES.add(self.size());
+                Ok(buffers::share(buffer).slice_with_length(0, self.size()))
+            }
         }
-        decoded
     }
 }

@@ -42,30 +42,6 @@ impl Band {
         Arc::new(Self { blocks: Arc::clone(blocks), index, constants: Mutex::default() })
     }
 
-    fn decode_bytes(&self, block: u64, stored: &[u8]) -> Result<Pixels, ReadError> {
-        if stored.is_empty() {
-            return Ok(Pixels::Constant(Arc::clone(&self.blocks.sparse)));
-        }
-        if stored.len() > self.layout().block_bytes() / CONSTANT_RATIO {
-            return self.decode_varied(block, stored).map(Pixels::Varied);
-        }
-        let constants = || self.constants.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = constants().get(stored) {
-            return Ok(Pixels::Constant(Arc::clone(value)));
-        }
-        let pixels = self.decode_varied(block, stored)?;
-        let (bytes, size) = (bytes_of(&pixels), pixel_bytes(pixels.data_type()));
-        if bytes[size..] != bytes[..bytes.len() - size] {
-            return Ok(Pixels::Varied(pixels));
-        }
-        let value = array_of(pixels.data_type(), Buffer::from(&bytes[..size]), None);
-        let mut constants = constants();
-        if constants.len() < MAX_CONSTANTS {
-            constants.insert(stored.to_vec(), Arc::clone(&value));
-        }
-        Ok(Pixels::Constant(value))
-    }
-
     fn decode_varied(&self, block: u64, stored: &[u8]) -> Result<ArrayRef, ReadError> {
         let (blocks, samples) = (&self.blocks, &self.blocks.samples);
         if samples.interleaved == 1 {
@@ -107,6 +83,27 @@ impl Image for Band {
     }
 
     fn decode(&self, block: u64, stored: &Stored) -> Result<Pixels, ReadError> {
-        stored.read(|bytes| self.decode_bytes(block, bytes))
+        let stored = &stored.read()?;
+        if stored.is_empty() {
+            return Ok(Pixels::Constant(Arc::clone(&self.blocks.sparse)));
+        }
+        if stored.len() > self.layout().block_bytes() / CONSTANT_RATIO {
+            return self.decode_varied(block, stored).map(Pixels::Varied);
+        }
+        let constants = || self.constants.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(value) = constants().get(&stored[..]) {
+            return Ok(Pixels::Constant(Arc::clone(value)));
+        }
+        let pixels = self.decode_varied(block, stored)?;
+        let (bytes, size) = (bytes_of(&pixels), pixel_bytes(pixels.data_type()));
+        if bytes[size..] != bytes[..bytes.len() - size] {
+            return Ok(Pixels::Varied(pixels));
+        }
+        let value = array_of(pixels.data_type(), Buffer::from(&bytes[..size]), None);
+        let mut constants = constants();
+        if constants.len() < MAX_CONSTANTS {
+            constants.insert(stored.to_vec(), Arc::clone(&value));
+        }
+        Ok(Pixels::Constant(value))
     }
 }

@@ -13,10 +13,10 @@ use super::codec::Codec;
 use super::directory::{Directory, Encoding, Entry, tag};
 use super::file::File;
 use super::samples::{Predictor, Samples};
-use super::{SUBFILE_MASK, SUBFILE_OVERVIEW, buffers};
-use crate::ReadError;
+use super::{SUBFILE_MASK, SUBFILE_OVERVIEW};
 use crate::grid::MAX_INDEX;
 use crate::image::{Layout, MAX_BLOCK_BYTES};
+use crate::{ReadError, buffers};
 
 /// An uncompressed strip larger than this is read row by row.
 const MAX_PLAIN_STRIP_BYTES: usize = 1 << 20;

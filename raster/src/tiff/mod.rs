@@ -2,7 +2,6 @@
 
 mod band;
 mod blocks;
-mod buffers;
 mod codec;
 mod directory;
 mod file;

@@ -1,4 +1,4 @@
-//! Decodes into the buffers of earlier blocks, which need no zeroing and are still in the core's cache.
+//! Reads and decodes into the buffers of earlier blocks, which need no zeroing and are still in the core's cache.
 
 use std::cell::RefCell;
 
