@@ -100,11 +100,15 @@ impl Iterator for Sweep {
 /// One zone's spans in a band, parted by window: each window's columns, the bounds of the spans in it, and those.
 fn cut(scan: &Scan, zone: u32, spans: &[Span], rows: &Range<i32>) -> Vec<(Range<i32>, Rect, Piece)> {
     let Some(columns) = columns_of(spans) else { return Vec::new() };
-    let piece = || Piece { zone, spans: Vec::with_capacity(spans.len().min(rows.len())) };
-    let mut pieces = window_columns(scan, columns, rows).map(|columns| (columns, piece())).collect_vec();
+    let mut pieces =
+        window_columns(scan, columns, rows).map(|columns| (columns, Piece { zone, spans: Vec::new() })).collect_vec();
     for span in spans {
         let first = pieces.partition_point(|(columns, _)| columns.end <= span.start);
         for (columns, piece) in pieces[first..].iter_mut().take_while(|(columns, _)| columns.start < span.end) {
+            // Most rows have a span in a window that has any. Between the parts of a zone, many have none.
+            if piece.spans.is_empty() {
+                piece.spans.reserve_exact(spans.len().min(rows.len()));
+            }
             piece.spans.push(Span { start: span.start.max(columns.start), end: span.end.min(columns.end), ..*span });
         }
     }
