@@ -10,6 +10,14 @@ fn lake() -> Site {
     site
 }
 
+/// A tile whose last DEFLATE block is damaged.
+fn with_a_flipped_bit(sound: &[u8]) -> Vec<u8> {
+    let mut flipped = sound.to_vec();
+    let block = sound.windows(2).rposition(|start| start == [0x78, 0x9C]).unwrap();
+    flipped[block + 6] ^= 0x10;
+    flipped
+}
+
 fn invoke(site: &Site, sql: &str, layer: Value, more: Value) -> Run {
     let mut event = json!({"query": sql, "geometry": polygon(0.0, 0.0, 2.0, 1.0), "environment": [
         {"name": "v", "source_uri": "v/{tile_id}.tif", "grid": "1/32"}, {"name": "unused", "grid": 7},
@@ -78,9 +86,7 @@ fn a_wrong_address_or_grid_is_an_error_and_never_an_empty_layer() {
 fn a_damaged_tile_is_an_error_once_the_request_is_sound() {
     let site = lake();
     let sound = std::fs::read(site.path("v/01N_000E.tif")).unwrap();
-    let mut flipped = sound.clone();
-    let block = sound.windows(2).rposition(|start| start == [0x78, 0x9C]).unwrap();
-    flipped[block + 6] ^= 0x10;
+    let flipped = with_a_flipped_bit(&sound);
     for damaged in [&b""[..], b"<html>", &sound[..6], &sound[..60], &sound[..sound.len() - 5], &flipped] {
         site.write("v/01N_000E.tif", damaged);
         assert_ends(
@@ -108,10 +114,7 @@ fn a_zone_of_billions_of_pixels_is_answered_from_its_spans() {
 fn a_damaged_block_that_a_filter_spares_fails_no_query() {
     let site = lake();
     site.tile("none", 0, 32, &["COMPRESS=ZSTD", "TILED=YES", "SPARSE_OK=YES"], |_, _| 0u8);
-    let mut tile = std::fs::read(site.path("v/01N_000E.tif")).unwrap();
-    let block = tile.windows(2).rposition(|start| start == [0x78, 0x9C]).unwrap();
-    tile[block + 6] ^= 0x10;
-    site.write("v/01N_000E.tif", tile);
+    site.write("v/01N_000E.tif", with_a_flipped_bit(&std::fs::read(site.path("v/01N_000E.tif")).unwrap()));
     let layer = |name: &str| json!({"name": name, "source_uri": format!("{name}/{{tile_id}}.tif"), "grid": "1/32"});
     site.json("env.json", &json!([layer("v"), layer("none")]));
     for threads in [1, 4] {

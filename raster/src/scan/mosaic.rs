@@ -39,6 +39,13 @@ pub struct Mosaic<B = Arc<Block>> {
     mask: Option<Box<Self>>,
 }
 
+impl<B> Mosaic<B> {
+    /// Each readable block, with its image.
+    pub fn blocks(&self) -> impl Iterator<Item = &(Arc<dyn Image>, B)> {
+        self.patches.iter().flat_map(|patch| &patch.block)
+    }
+}
+
 impl Mosaic<u64> {
     /// Finds the blocks under each window's spans.
     pub fn drafts(aligned: &AlignedSource, frame: &Frame, windows: &[Window]) -> Vec<Self> {
@@ -145,11 +152,6 @@ impl Mosaic<u64> {
         }
     }
 
-    /// The image and number of each readable block.
-    pub fn blocks(&self) -> impl Iterator<Item = &(Arc<dyn Image>, u64)> {
-        self.patches.iter().flat_map(|patch| &patch.block)
-    }
-
     /// Claims the blocks from the cache.
     pub fn resolve(self, cache: &mut BlockCache) -> Mosaic {
         let claim = |Patch { tile, block, placement }| {
@@ -185,7 +187,7 @@ fn whole_block(source: &Source, rect: Rect, needed: Rect) -> Option<Patch<u64>> 
 
 impl Mosaic {
     pub fn stored_bytes(&self) -> usize {
-        self.patches.iter().flat_map(|patch| &patch.block).map(|(_, block)| block.stored_bytes()).sum()
+        self.blocks().map(|(_, block)| block.stored_bytes()).sum()
     }
 
     pub fn decode(&self, window: Rect) -> Result<Pixels, TileError> {
