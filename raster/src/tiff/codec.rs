@@ -14,8 +14,15 @@ pub enum Codec {
     Group4,
 }
 
+/// libdeflate leaves its fast loop some 25 bytes before the end of its input, and then copies byte by byte. In a sparse
+/// block those bytes stand for thousands of pixels and take half the time, so it is given this many zeros more.
+const PADDING_BYTES: usize = 32;
+/// A larger block would lose more by the copy than it gains.
+const MAX_PADDED_BYTES: usize = 64 << 10;
+
 thread_local! {
-    static INFLATER: RefCell<libdeflater::Decompressor> = RefCell::default();
+    /// With room for a padded block.
+    static INFLATER: RefCell<(libdeflater::Decompressor, Vec<u8>)> = RefCell::default();
     static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
 }
 
@@ -44,7 +51,7 @@ impl Codec {
                 out[..length].copy_from_slice(&stored[..length]);
                 Some(length)
             }
-            Self::Deflate => INFLATER.with_borrow_mut(|inflater| inflater.zlib_decompress(stored, out).ok()),
+            Self::Deflate => inflate(stored, out),
             Self::Zstd => ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(stored, out).ok()),
             Self::Lzw => lzw(stored, out),
             Self::PackBits => pack_bits(stored, out),
@@ -52,6 +59,18 @@ impl Codec {
         };
         written.ok_or_else(|| ReadError::damaged(format!("a block is not valid {self:?} data")))
     }
+}
+
+fn inflate(stored: &[u8], out: &mut [u8]) -> Option<usize> {
+    INFLATER.with_borrow_mut(|(inflater, padded)| {
+        if stored.len() > MAX_PADDED_BYTES {
+            return inflater.zlib_decompress(stored, out).ok();
+        }
+        padded.clear();
+        padded.extend_from_slice(stored);
+        padded.extend([0; PADDING_BYTES]);
+        inflater.zlib_decompress(padded, out).ok()
+    })
 }
 
 fn lzw(mut stored: &[u8], out: &mut [u8]) -> Option<usize> {
@@ -102,4 +121,25 @@ fn group4(stored: &[u8], out: &mut [u8], width: usize) -> Option<usize> {
         written += row.len();
     }
     Some(written)
+}
+
+#[cfg(test)]
+mod tests {
+    use libdeflater::Compressor;
+
+    use super::*;
+
+    #[test]
+    fn padding_neither_changes_a_block_nor_mends_one_that_is_cut_short() {
+        let mut pixels = vec![0; 160_000];
+        pixels[1000..1100].fill(7);
+        let mut stored = vec![0; pixels.len()];
+        let length = Compressor::default().zlib_compress(&pixels, &mut stored).unwrap();
+
+        let mut out = vec![1; pixels.len()];
+        assert_eq!(inflate(&stored[..length], &mut out), Some(pixels.len()));
+        assert!(out == pixels);
+        assert_eq!(inflate(&stored[..length], &mut out[1..]), None);
+        assert!((0..length).all(|cut| inflate(&stored[..cut], &mut out).is_none()));
+    }
 }
