@@ -112,3 +112,22 @@ fn cells_of_every_length_are_written_whole() {
     let lines = texts.map(|text| format!("{text},{}", text.len()));
     assert!(site.query("--raster v=v.tif --format csv", sql).stdout.lines().skip(1).eq(lines));
 }
+
+#[test]
+fn a_long_pull_of_a_derived_layer_is_written_whole_and_in_order() {
+    let (site, side) = (Site::new(), 500);
+    let code = |at: usize| (at * 7919) as i16;
+    site.tile("codes", 0, side, &["BLOCKYSIZE=100"], |column, row| code(row * side + column));
+    let environment = json!([
+        {"name": "codes", "source_uri": "codes/{tile_id}.tif", "grid": format!("1/{side}")},
+        {"name": "remainder__class", "source_layer": "codes", "calc": "A % 100"},
+    ]);
+    site.json("env.json", &environment);
+    let (flags, sql) = ("--env env.json --bbox 0,0,1,1", "SELECT remainder__class FROM data");
+    let remainders = (0..side * side).map(|at| Some(code(at).rem_euclid(100)).filter(|&remainder| remainder != 0));
+
+    let objects = remainders.clone().map(|remainder| json!({"remainder__class": remainder}));
+    assert!(site.query(flags, sql).rows() == Value::from_iter(objects));
+    let lines = remainders.map(|remainder| remainder.map_or("\"\"".into(), |remainder| remainder.to_string()));
+    assert!(site.query(&format!("{flags} --format csv"), sql).stdout.lines().skip(1).eq(lines));
+}

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{FieldRef, Schema};
 use futures::TryStreamExt;
 
 use super::cells::{Cell, Cells};
-use super::repeats::{Texts, by_row};
+use super::sheet::{Sheet, Texts};
 use super::{TEXT_ROWS, converted};
 use crate::query::{About, Rows};
 use crate::{Answer, Result};
@@ -42,17 +42,17 @@ pub fn csv_header(schema: &Schema) -> Vec<u8> {
 /// # Errors
 /// If a column's type has no text.
 pub fn csv_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
-    Ok(Lines::USUAL.of(batch.num_rows(), &Cells::of_plain_batch(batch)?))
+    Ok(Lines::USUAL.of(batch.num_rows(), &Cells::of_plain_batch(batch)?).into_vec())
 }
 
 async fn write(answer: Answer, lines: Lines, out: &mut (dyn Write + Send)) -> Result<()> {
     let mut header = lines.header(&answer.about.schema);
-    let mut texts = converted(answer, TEXT_ROWS, move |about: &About, rows: &Rows| {
+    let mut sheets = converted(answer, TEXT_ROWS, move |about: &About, rows: &Rows| {
         Ok(lines.of(rows.batch.num_rows(), &Cells::of_batch(about, &rows.batch)?))
     });
-    while let Some(text) = texts.try_next().await? {
+    while let Some(sheet) = sheets.try_next().await? {
         out.write_all(&std::mem::take(&mut header))?;
-        out.write_all(&text)?;
+        sheet.write(out)?;
     }
     Ok(if lines.style == Style::ForSpreadsheets { out.write_all(&header) } else { Ok(()) }?)
 }
@@ -68,13 +68,13 @@ impl Lines {
 
     fn header(self, schema: &Schema) -> Vec<u8> {
         let name = |field: &FieldRef| Cells::Text(StringArray::from(vec![field.name().as_str()]), None);
-        self.of(1, &Vec::from_iter(schema.fields().iter().map(name)))
+        self.of(1, &Vec::from_iter(schema.fields().iter().map(name))).into_vec()
     }
 
     /// A general CSV writer would copy each number and search it for quotes, which costs more than formatting it.
-    fn of(self, rows: usize, columns: &[Cells]) -> Vec<u8> {
+    fn of(self, rows: usize, columns: &[Cells]) -> Sheet {
         if columns.is_empty() {
-            return b"\"\"\n".repeat(rows);
+            return Sheet::repeating(b"\"\"\n", rows);
         }
         let may_be_in_a_number = self.delimiter.is_ascii_alphanumeric() || b"+-.".contains(&self.delimiter);
         let fields = columns.iter().enumerate().map(|(index, cells)| {
@@ -91,7 +91,7 @@ impl Lines {
                 text.push(if index + 1 == columns.len() { b'\n' } else { self.delimiter });
             })
         });
-        by_row(&Vec::from_iter(fields), rows)
+        Sheet::new(fields)
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! JSON and GeoJSON.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::iter::zip;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::cells::{Cell, Cells};
 use super::geometry::Geometries;
-use super::repeats::{Texts, by_row};
+use super::sheet::{Sheet, Texts};
 use super::{GEOMETRY_ROWS, TEXT_ROWS, converted};
 use crate::query::{About, Rows};
 use crate::zones::POSITION;
@@ -34,7 +34,7 @@ pub(super) async fn write_document(answer: Answer, out: &mut (dyn Write + Send))
     let failures = about.failures()?;
     let status = list_status(about.zone_count(), failures.len());
     write!(out, "{{\"status\":\"{status}\",\"data\":")?;
-    write_list(items, out).await?;
+    write_list(items, Sheet::write, out).await?;
     if let Some(labels) = about.zones.labels().filter(|_| !failures.is_empty()) {
         let (ids, id_field) = (Cells::new(labels.column(0), None)?, labels.schema_ref().field(0).name());
         let mut text = Vec::new();
@@ -57,7 +57,7 @@ pub(super) async fn write_document(answer: Answer, out: &mut (dyn Write + Send))
 
 /// The rows as a list of objects.
 pub async fn write_json_rows(answer: Answer, out: &mut (dyn Write + Send)) -> Result<()> {
-    write_list(converted(answer, TEXT_ROWS, objects), out).await
+    write_list(converted(answer, TEXT_ROWS, objects), Sheet::write, out).await
 }
 
 pub(super) async fn write_geojson(answer: Answer, out: &mut (dyn Write + Send)) -> Result<()> {
@@ -74,24 +74,29 @@ pub(super) async fn write_geojson(answer: Answer, out: &mut (dyn Write + Send)) 
         Ok(text)
     };
     out.write_all(b"{\"type\":\"FeatureCollection\",\"features\":")?;
-    write_list(converted(answer, GEOMETRY_ROWS, features), out).await?;
+    write_list(converted(answer, GEOMETRY_ROWS, features), |text, out| out.write_all(&text), out).await?;
     Ok(out.write_all(b"}\n")?)
 }
 
 /// Writes items that each start with a comma.
-async fn write_list(
-    mut items: impl Stream<Item = Result<Vec<u8>>> + Unpin,
+async fn write_list<T>(
+    mut items: impl Stream<Item = Result<T>> + Unpin,
+    write: impl Fn(T, &mut dyn Write) -> io::Result<()>,
     out: &mut (dyn Write + Send),
 ) -> Result<()> {
     out.write_all(b"[")?;
-    let mut start = 1;
-    while let Some(text) = items.try_next().await? {
-        out.write_all(&text[std::mem::take(&mut start)..])?;
+    if let Some(first) = items.try_next().await? {
+        let mut text = Vec::new();
+        write(first, &mut text)?;
+        out.write_all(&text[1..])?;
+    }
+    while let Some(item) = items.try_next().await? {
+        write(item, out)?;
     }
     Ok(out.write_all(b"]")?)
 }
 
-fn objects(about: &About, rows: &Rows) -> Result<Vec<u8>> {
+fn objects(about: &About, rows: &Rows) -> Result<Sheet> {
     Ok(objects_of(&Cells::of_batch(about, &rows.batch)?, &keys(about), rows.batch.num_rows()))
 }
 
@@ -101,12 +106,12 @@ fn objects(about: &About, rows: &Rows) -> Result<Vec<u8>> {
 /// If a column's type has no text.
 pub fn json_objects(batch: &RecordBatch) -> Result<Vec<u8>> {
     let keys: Vec<_> = batch.schema_ref().fields().iter().map(|field| key(field.name())).collect();
-    Ok(objects_of(&Cells::of_plain_batch(batch)?, &keys, batch.num_rows()))
+    Ok(objects_of(&Cells::of_plain_batch(batch)?, &keys, batch.num_rows()).into_vec())
 }
 
-fn objects_of(columns: &[Cells], keys: &[Vec<u8>], rows: usize) -> Vec<u8> {
+fn objects_of(columns: &[Cells], keys: &[Vec<u8>], rows: usize) -> Sheet {
     if keys.is_empty() {
-        return b",{}".repeat(rows);
+        return Sheet::repeating(b",{}", rows);
     }
     let members = zip(keys, columns).enumerate().map(|(index, (key, cells))| {
         let start = [if index == 0 { &b",{"[..] } else { b"," }, key].concat();
@@ -115,7 +120,7 @@ fn objects_of(columns: &[Cells], keys: &[Vec<u8>], rows: usize) -> Vec<u8> {
             text.extend((index + 1 == keys.len()).then_some(b'}'));
         })
     });
-    by_row(&members.collect_vec(), rows)
+    Sheet::new(members)
 }
 
 pub(super) fn keys(about: &About) -> Vec<Vec<u8>> {

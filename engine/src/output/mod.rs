@@ -7,7 +7,7 @@ mod file;
 mod geometry;
 mod json;
 mod parquet;
-mod repeats;
+mod sheet;
 mod table;
 
 use std::io::Write;
@@ -29,8 +29,8 @@ use crate::query::{About, Rows};
 use crate::zones::Failure;
 use crate::{Answer, Result};
 
-/// Rows of text to a worker's job, and so to one write.
-const TEXT_ROWS: usize = 1 << 13;
+/// Rows of text to a worker's job.
+const TEXT_ROWS: usize = 1 << 14;
 /// A geometry may be megabytes, so rows that carry one are converted a few at a time.
 const GEOMETRY_ROWS: usize = 256;
 
