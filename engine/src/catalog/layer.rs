@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, cast, ident, lit, try_cast};
 use quadrat_raster::image::pixel_bytes;
 
 use super::calc::{Calc, Decoding, Magnitude};
 use super::{Definition, Meanings, Origin, Storage};
-use crate::functions::{Numpy, finite, without_nodata};
+use crate::functions::{Compiled, Numpy, finite, wide_type, without_nodata};
 use crate::table::PixelColumn;
 
 /// What an expression's values are.
@@ -53,11 +53,16 @@ pub struct Layer {
 struct Code {
     /// The code, or the code per hectare. The tally rule needs the area as a factor of its own.
     factor: Expr,
+    data_type: DataType,
     is_per_hectare: bool,
     magnitude: Magnitude,
 }
 
 impl Code {
+    fn real(factor: Expr, is_per_hectare: bool) -> Self {
+        Self { factor, data_type: DataType::Float64, is_per_hectare, magnitude: Magnitude::ANY }
+    }
+
     fn bits(&self) -> Option<u32> {
         (self.magnitude.is_whole && self.magnitude.bound.is_finite())
             .then(|| self.magnitude.bound.max(2.0).log2().ceil() as u32)
@@ -76,9 +81,10 @@ impl Code {
         let factor = finite(calc.to_expr(&cast(input, DataType::Float64), &area), nodata);
         match calc.magnitude(self.magnitude) {
             magnitude if magnitude.is_whole && magnitude.bound < i64::MAX as f64 => {
-                Self { factor: try_cast(factor, DataType::Int64), is_per_hectare, magnitude }
+                let data_type = DataType::Int64;
+                Self { factor: try_cast(factor, data_type.clone()), data_type, is_per_hectare, magnitude }
             }
-            _ => Self { factor, is_per_hectare, magnitude: Magnitude::ANY },
+            _ => Self::real(factor, is_per_hectare),
         }
     }
 }
@@ -89,8 +95,7 @@ impl Definition {
             Origin::Stored(storage) => {
                 let factor = without_nodata(ident(&self.name), self.nodata);
                 if let Some((scale, offset)) = storage.scaling() {
-                    let factor = cast(factor, DataType::Float64) * lit(scale) + lit(offset);
-                    return Code { factor, is_per_hectare: false, magnitude: Magnitude::ANY };
+                    return Code::real(cast(factor, DataType::Float64) * lit(scale) + lit(offset), false);
                 }
                 let bits = 8 * pixel_bytes(stored_type) as i32 - i32::from(stored_type.is_signed_integer());
                 let magnitude = if stored_type.is_integer() {
@@ -98,19 +103,25 @@ impl Definition {
                 } else {
                     Magnitude::ANY
                 };
-                Code { factor, is_per_hectare: false, magnitude }
+                Code { factor, data_type: wide_type(stored_type), is_per_hectare: false, magnitude }
             }
             Origin::Derived(source, calc) => source.code(stored_type).apply(calc, self.nodata),
             Origin::AreaOf(source) => {
                 let is_present = cast(source.code(stored_type).factor, DataType::Float64).gt(lit(0.0)).is_true();
-                Code { factor: cast(is_present, DataType::Float64), is_per_hectare: true, magnitude: Magnitude::ANY }
+                Code::real(cast(is_present, DataType::Float64), true)
             }
         }
     }
 
     /// The layer's expressions, given the type in which its source's values are stored.
     pub fn layer(&self, stored_type: &DataType) -> Layer {
-        let code = self.code(stored_type);
+        let columns = [
+            Field::new(&self.stored().0.name, stored_type.clone(), true),
+            Field::new(PixelColumn::Area.expr().to_string(), DataType::Float64, true),
+        ];
+        let call = |part, expr, data_type| Compiled::call(format!("{}.{part}", self.name), expr, data_type, &columns);
+        let compiled = |part, code: Code| Code { factor: call(part, code.factor, code.data_type.clone()), ..code };
+        let code = compiled("code", self.code(stored_type));
         let is_nonzero = cast(code.factor.clone(), DataType::Float64).not_eq(lit(0.0)).is_true();
         let has_data = match self.origin {
             Origin::AreaOf(_) => is_nonzero.clone(),
@@ -125,10 +136,10 @@ impl Definition {
                     .filter(|_| !matches!(&self.origin, Origin::Stored(storage) if storage.scaling().is_some()));
                 number(&code)
             }
-            Decoding::Arithmetic(calc) => number(&code.apply(calc, None)),
+            Decoding::Arithmetic(calc) => number(&compiled("value", code.apply(calc, None))),
             Decoding::Date { first_day } => {
                 let day = Numpy::Floor.call(vec![cast(code.value(), DataType::Float64) + lit(f64::from(*first_day))]);
-                (cast(try_cast(day, DataType::Int32), DataType::Date32), Kind::Date)
+                (call("date", cast(try_cast(day, DataType::Int32), DataType::Date32), DataType::Date32), Kind::Date)
             }
             Decoding::Table(table) => {
                 (truth, meanings) = (table.truth(code.value()), Some(Arc::clone(table)));

@@ -2,6 +2,7 @@
 
 mod bounded;
 mod checked;
+mod compiled;
 mod h3;
 mod histogram;
 mod lookup;
@@ -16,12 +17,13 @@ use datafusion::logical_expr::planner::ExprPlanner;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF};
 
 pub use self::checked::checked;
+pub(crate) use self::compiled::Compiled;
 pub use self::h3::h3;
 pub(crate) use self::h3::h3_number;
 pub(crate) use self::histogram::HistogramStatistic;
 pub(crate) use self::lookup::Lookup;
-pub(crate) use self::nodata::finite;
 pub use self::nodata::without_nodata;
+pub(crate) use self::nodata::{finite, wide_type};
 pub(crate) use self::numpy::Numpy;
 pub(crate) use self::pooled::pooled_deviations;
 use crate::text;
@@ -78,7 +80,8 @@ pub(crate) fn unknown(name: &str) -> Option<String> {
 pub(crate) fn needs_simplifying(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
     let function = call.func.inner();
-    !(function.is::<Lookup>() || function.is::<nodata::WithoutNodata>() || function.is::<numpy::Function>())
+    let is_a_layer = function.is::<Compiled>() || function.is::<Lookup>();
+    !(is_a_layer || function.is::<nodata::WithoutNodata>() || function.is::<numpy::Function>())
 }
 
 fn answers_to(wanted: &str, name: &str, aliases: &[String]) -> bool {

@@ -26,6 +26,12 @@ pub fn finite(value: Expr, nodata: Option<f64>) -> Expr {
     without_nodata(super::Numpy::Finite.call(vec![value]), nodata)
 }
 
+/// The type that [`without_nodata`] gives for numbers of this one.
+pub fn wide_type(numbers: &DataType) -> DataType {
+    let bits = if *numbers == DataType::UInt64 { 64 } else { 63 };
+    whole_type(bits).filter(|_| numbers.is_integer()).unwrap_or(DataType::Float64)
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct WithoutNodata(Signature);
 
@@ -39,8 +45,7 @@ impl ScalarUDFImpl for WithoutNodata {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        let bits = if arguments[0] == DataType::UInt64 { 64 } else { 63 };
-        Ok(whole_type(bits).filter(|_| arguments[0].is_integer()).unwrap_or(DataType::Float64))
+        Ok(wide_type(&arguments[0]))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
