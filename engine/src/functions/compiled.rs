@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::arrow::compute::{cast, take};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DataFusionError, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::execution_props::ExecutionProps;
@@ -18,7 +19,9 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use itertools::Itertools;
-use quadrat_raster::kernel::{Codes, all_codes, is_small};
+use quadrat_raster::kernel::{CodeTable, Codes, all_codes, is_small};
+
+use super::numpy;
 
 /// After this many rows, a table of all 16-bit codes is cheaper than going on without one.
 const ROWS_BEFORE_TABLE: usize = 1 << 17;
@@ -33,8 +36,8 @@ pub struct Compiled {
     signature: Signature,
     physical: OnceLock<Result<Arc<dyn PhysicalExpr>, Arc<DataFusionError>>>,
     rows_seen: AtomicUsize,
-    /// The result for each code, if the one argument is a small layer.
-    table: OnceLock<Option<ArrayRef>>,
+    /// The result for each code, if the expression computes with one small layer. Only widening it needs no table.
+    table: Option<OnceLock<Option<CodeTable>>>,
 }
 
 impl Compiled {
@@ -43,6 +46,8 @@ impl Compiled {
         let is_read = |field: &&Field| expr.column_refs().iter().any(|column| column.name == *field.name());
         let schema = Arc::new(Schema::new(columns.iter().filter(is_read).cloned().collect_vec()));
         let arguments = schema.fields().iter().map(|field| ident(field.name())).collect();
+        let computes = expr.exists(|node| Ok(numpy::is_operation(node))).unwrap_or(false);
+        let takes_table = computes && matches!(&schema.fields()[..], [only] if is_small(only.data_type()));
         ScalarUDF::from(Self {
             name,
             expr,
@@ -51,7 +56,7 @@ impl Compiled {
             signature: Signature::variadic_any(Volatility::Immutable),
             physical: OnceLock::new(),
             rows_seen: AtomicUsize::new(0),
-            table: OnceLock::new(),
+            table: takes_table.then(OnceLock::new),
         })
         .call(arguments)
     }
@@ -67,13 +72,13 @@ impl Compiled {
         physical.as_ref()?.evaluate(&batch)?.into_array(batch.num_rows())
     }
 
-    fn table(&self, codes: &ArrayRef, options: &Arc<ConfigOptions>) -> Option<&ArrayRef> {
-        let data_type = codes.data_type();
-        if !is_small(data_type) || self.rows_seen.fetch_add(codes.len(), Ordering::Relaxed) < ROWS_BEFORE_TABLE {
+    fn table(&self, codes: &ArrayRef, options: &Arc<ConfigOptions>) -> Option<&CodeTable> {
+        let table = self.table.as_ref()?;
+        if self.rows_seen.fetch_add(codes.len(), Ordering::Relaxed) < ROWS_BEFORE_TABLE {
             return None;
         }
-        let every = || all_codes(data_type, 1 << Codes::new(codes).bits());
-        self.table.get_or_init(|| self.evaluate(vec![every()], options).ok()).as_ref()
+        let every = || all_codes(codes.data_type(), 1 << Codes::new(codes).bits());
+        table.get_or_init(|| self.evaluate(vec![every()], options).ok().map(CodeTable::new)).as_ref()
     }
 }
 
@@ -114,7 +119,7 @@ impl ScalarUDFImpl for Compiled {
             && only.null_count() == 0
             && let Some(table) = self.table(only, &call.config_options)
         {
-            return Ok(take(table, &Codes::new(only).indices(None), None)?.into());
+            return Ok(table.look_up(&Codes::new(only), None)?.into());
         }
         Ok(self.evaluate(columns, &call.config_options)?.into())
     }

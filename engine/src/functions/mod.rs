@@ -81,7 +81,7 @@ pub(crate) fn needs_simplifying(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
     let function = call.func.inner();
     let is_a_layer = function.is::<Compiled>() || function.is::<Lookup>();
-    !(is_a_layer || function.is::<nodata::WithoutNodata>() || function.is::<numpy::Function>())
+    !(is_a_layer || function.is::<nodata::WithoutNodata>() || numpy::is_operation(expr))
 }
 
 fn answers_to(wanted: &str, name: &str, aliases: &[String]) -> bool {

@@ -67,6 +67,10 @@ impl Numpy {
     }
 }
 
+pub fn is_operation(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(call) if call.func.inner().is::<Function>())
+}
+
 quadrat_raster::vectorised! {
     fn apply(operation: Numpy, operands: &[&[f64]]) -> Vec<f64> {
         let (a, b) = (operands[0], operands[operands.len() - 1]);
@@ -129,7 +133,7 @@ fn remainder(a: f64, b: f64) -> f64 {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Function {
+struct Function {
     operation: Numpy,
     name: String,
     signature: Signature,

@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::compute::kernels::cmp;
-use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
@@ -20,7 +20,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 use quadrat_raster::image::{array_of, bytes_of};
-use quadrat_raster::kernel::{CodeSet, Codes, Mask, all_codes};
+use quadrat_raster::kernel::{CodeSet, CodeTable, Codes, Mask, all_codes};
 
 use super::rows::Rows;
 use super::{PixelColumn, RasterTable};
@@ -38,9 +38,7 @@ pub struct Formula {
 
 #[derive(Debug)]
 struct Table {
-    results: ArrayRef,
-    /// The codes whose result is not NULL.
-    valid: CodeSet,
+    results: CodeTable,
     /// The codes whose result is true, if results are booleans.
     true_codes: Option<CodeSet>,
     of_null: ArrayRef,
@@ -83,16 +81,9 @@ impl Formula {
         {
             return Ok(match &table.true_codes {
                 Some(true_codes) => {
-                    let valid = table.results.nulls().map(|_| NullBuffer::new(table.valid.test(&codes)));
-                    Arc::new(BooleanArray::new(
-                        true_codes.test(&codes),
-                        NullBuffer::union(valid.as_ref(), column.nulls()),
-                    ))
+                    Arc::new(BooleanArray::new(true_codes.test(&codes), table.results.nulls(&codes, column.nulls())))
                 }
-                None if table.results.data_type().primitive_width().is_some_and(|width| width <= 8) => {
-                    codes.look_up(&table.results, &table.valid, column.nulls())
-                }
-                None => take(&table.results, &codes.indices(column.nulls()), None)?,
+                None => table.results.look_up(&codes, column.nulls())?,
             });
         }
         self.compute(columns, rows.len())
@@ -105,12 +96,7 @@ impl Formula {
             && let Some((codes, table @ Table { only_widens: true, .. })) = self.table_for(&column)
             && (column.null_count() == 0 || table.of_null.is_null(0))
         {
-            let valid = table.results.nulls().map(|_| NullBuffer::new(table.valid.test(&codes)));
-            return Ok(array_of(
-                column.data_type(),
-                bytes_of(&column),
-                NullBuffer::union(valid.as_ref(), column.nulls()),
-            ));
+            return Ok(array_of(column.data_type(), bytes_of(&column), table.results.nulls(&codes, column.nulls())));
         }
         self.evaluate(rows)
     }
@@ -156,15 +142,12 @@ impl Formula {
             let every = all_codes(data_type, 1 << bits);
             let results = self.compute(vec![Arc::clone(&every)], 1 << bits).ok()?;
             let are_codes = || cmp::eq(&cast(&every, results.data_type()).ok()?, &results).ok();
-            let valid =
-                results.logical_nulls().map_or_else(|| BooleanBuffer::new_set(results.len()), NullBuffer::into_inner);
             Some(Table {
-                valid: CodeSet::new(&valid),
                 true_codes: (*results.data_type() == DataType::Boolean).then(|| CodeSet::new(&true_bits(&results))),
                 only_widens: matches!(results.data_type(), DataType::Int64 | DataType::Float64)
                     && are_codes().is_some_and(|same| same.false_count() == 0),
                 of_null: self.compute(vec![new_null_array(data_type, 1)], 1).ok()?,
-                results,
+                results: CodeTable::new(results),
             })
         });
         Some((codes, table.as_ref()?))

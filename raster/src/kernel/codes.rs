@@ -2,7 +2,9 @@
 
 use arrow::array::ArrayRef;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, ArrowNativeTypeOp, DataType};
+use arrow::error::ArrowError;
 
 use super::{Mask, vectorised};
 use crate::image::{array_of, bytes_of, pixel_bytes, with_word};
@@ -67,18 +69,45 @@ impl Codes {
     }
 
     /// The codes as unsigned integers.
-    pub fn indices(&self, nulls: Option<&NullBuffer>) -> ArrayRef {
+    fn indices(&self, nulls: Option<&NullBuffer>) -> ArrayRef {
         array_of(if self.is_wide { &DataType::UInt16 } else { &DataType::UInt8 }, self.bytes.clone(), nulls.cloned())
     }
+}
 
-    /// Each pixel's entry in a table of fixed-width values. `valid` is the set of entries that are not NULL.
-    pub fn look_up(&self, table: &ArrayRef, valid: &CodeSet, nulls: Option<&NullBuffer>) -> ArrayRef {
-        let entries = bytes_of(table);
-        let values = with_word!(pixel_bytes(table.data_type()), Word => {
-            with_codes!(self, codes => gather(entries.typed_data::<Word>(), codes))
+/// A value for each code of [`all_codes`].
+#[derive(Debug)]
+pub struct CodeTable {
+    values: ArrayRef,
+    /// The codes whose value is not NULL, unless that is all of them.
+    valid: Option<CodeSet>,
+}
+
+impl CodeTable {
+    /// The values of the codes, in order.
+    pub fn new(values: ArrayRef) -> Self {
+        Self { valid: values.nulls().map(|valid| CodeSet::new(valid.inner())), values }
+    }
+
+    /// The pixels that are among `nulls` or whose value is NULL.
+    pub fn nulls(&self, codes: &Codes, nulls: Option<&NullBuffer>) -> Option<NullBuffer> {
+        let valid = self.valid.as_ref().map(|valid| NullBuffer::new(valid.test(codes)));
+        NullBuffer::union(valid.as_ref(), nulls).filter(|nulls| nulls.null_count() > 0)
+    }
+
+    /// Each pixel's value, or NULL if it is among `nulls`.
+    ///
+    /// # Errors
+    /// If the values are text, and there is too much of it for one array.
+    pub fn look_up(&self, codes: &Codes, nulls: Option<&NullBuffer>) -> Result<ArrayRef, ArrowError> {
+        let data_type = self.values.data_type();
+        if data_type.primitive_width().is_none_or(|width| width > 8) {
+            return take(&self.values, &codes.indices(nulls), None);
+        }
+        let entries = bytes_of(&self.values);
+        let values = with_word!(pixel_bytes(data_type), Word => {
+            with_codes!(codes, codes => gather(entries.typed_data::<Word>(), codes))
         });
-        let nulls = NullBuffer::union(table.nulls().map(|_| NullBuffer::new(valid.test(self))).as_ref(), nulls);
-        array_of(table.data_type(), values, nulls.filter(|nulls| nulls.null_count() > 0))
+        Ok(array_of(data_type, values, self.nulls(codes, nulls)))
     }
 }
 

@@ -10,7 +10,7 @@ mod measure;
 mod selection;
 mod tally;
 
-pub use self::codes::{CodeSet, Codes, all_codes, is_small};
+pub use self::codes::{CodeSet, CodeTable, Codes, all_codes, is_small};
 pub use self::mask::{Mask, has_data};
 pub use self::measure::{Measure, Moments, Operation};
 pub use self::selection::{Segment, Selection};
