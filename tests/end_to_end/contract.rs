@@ -123,3 +123,13 @@ fn a_damaged_block_that_a_filter_spares_fails_no_query() {
         site.query(&flags, "SELECT SUM(v) FROM data WHERE none IS NULL").fails(1, "not valid Deflate");
     }
 }
+
+#[test]
+fn a_calc_of_hundreds_of_terms_is_answered() {
+    let environment = json!({"environment": [
+        {"name": "v", "source_uri": "v/{tile_id}.tif", "grid": "1/32"},
+        {"name": "more", "source_layer": "v", "calc": format!("A{}", "+1".repeat(900))},
+    ]});
+    let run = invoke(&lake(), "SELECT SUM(more) FROM more", json!({}), environment);
+    run.gives(json!([{"more": 32 * (8 * 901 + 24 * 902)}]));
+}
