@@ -27,8 +27,8 @@ const PHYSICAL_RULES: [&str; 8] = [
     "SanityCheckPlan",
 ];
 
-/// Those that a merge of tallies needs.
-const MERGE_RULES: [&str; 1] = ["CombinePartialFinalAggregate"];
+/// Those that a merge of tallies needs. Without the second, it could run for long before it can be cancelled.
+const MERGE_RULES: [&str; 2] = ["CombinePartialFinalAggregate", "EnsureCooperative"];
 
 /// A session for one query.
 ///

@@ -137,6 +137,7 @@ fn tallies_agree_with_pixel_rows() {
         let zones = zones(&site, &[zone], false).await;
         let plan = Query::plan(&sql, &catalog, zones.clone(), Options::default()).await.unwrap().explain();
         assert!(plan.contains("RasterScanExec: tallies"), "{plan}");
+        assert!(plan.contains("CooperativeExec"), "{plan}");
         let plain = kit::rows(&sql, &catalog, zones.clone(), true).await.unwrap();
         assert_close(&kit::rows(&sql, &catalog, zones, false).await.unwrap(), &plain, 1e-9);
     });

@@ -10,9 +10,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{
-    AggregateUDF, HigherOrderUDF, LogicalPlan, Projection, ScalarUDF, TableSource, WindowUDF,
-};
+use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::TableFactor;
 
@@ -50,19 +48,7 @@ impl Statement {
         let plan = SqlToRel::new(&context).sql_statement_to_plan(self.outer).map_err(Error::of_planning)?;
         let Notes { mixed_meanings, point_columns } =
             std::mem::take(&mut *selects.notes.lock().unwrap_or_else(PoisonError::into_inner));
-        Ok(Planned { plan: without_select_all(plan), mixed_meanings, point_columns })
-    }
-}
-
-/// Drops the `SELECT *` that a lifted SELECT leaves in its place.
-fn without_select_all(plan: LogicalPlan) -> LogicalPlan {
-    match plan {
-        LogicalPlan::Projection(Projection { expr, input, schema, .. })
-            if schema == *input.schema() && expr.iter().all(|expr| expr.try_as_col().is_some()) =>
-        {
-            Arc::unwrap_or_clone(input)
-        }
-        other => other,
+        Ok(Planned { plan, mixed_meanings, point_columns })
     }
 }
 

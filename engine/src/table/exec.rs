@@ -12,8 +12,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::coop::cooperative;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::limit::LimitStream;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -70,8 +69,7 @@ impl RasterScanExec {
             Partitioning::UnknownPartitioning(1),
             EmissionType::Incremental,
             Boundedness::Bounded,
-        )
-        .with_scheduling_type(SchedulingType::Cooperative);
+        );
         Ok(Self {
             work: Arc::new(Work { reader, output, schema }),
             filters: filters.to_vec(),
@@ -164,8 +162,7 @@ impl ExecutionPlan for RasterScanExec {
         let work = Arc::clone(&self.work);
         let replay = work.reader.table.0.replay.lock().unwrap_or_else(PoisonError::into_inner).take();
         let batches = replay.unwrap_or_else(|| stream::once(async { work.batches() }).flatten().boxed());
-        // Batches may always be ready, and a merge of them must still be open to cancelling.
-        let stream = Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches)));
+        let stream = Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches));
         Ok(Box::pin(LimitStream::new(
             stream,
             0,
