@@ -1,3 +1,5 @@
+//! Formats rows column by column, and puts them together as they are written.
+//!
 //! Pixels share their coordinates and values with their neighbours, and copying text is quicker than formatting it.
 
 use std::io::{self, Write};
