@@ -1,5 +1,7 @@
 //! Seeded properties of the scan, on a lake with constant, sparse and missing blocks and three layouts.
 
+use std::collections::BTreeMap;
+
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -23,6 +25,10 @@ fn class(column: usize, row: usize) -> u8 {
     }
 }
 
+fn height(column: usize, row: usize) -> i16 {
+    if row < 128 { 70 } else { (noise(column, row) % 900) as i16 - 50 }
+}
+
 /// Two tiles side by side. `height` has only the first.
 fn lake() -> Site {
     let site = Site::new();
@@ -34,7 +40,7 @@ fn lake() -> Site {
         });
         site.tile("region", west, SIDE / 3, &[], |x, y| (x / 30 + y / 40) as i32 * 100_000);
     }
-    site.tile("height", 0, SIDE, &blocks, |x, y| if y < 128 { 70 } else { (noise(x, y) % 900) as i16 - 50 });
+    site.tile("height", 0, SIDE, &blocks, height);
     let layer = |name: &str, side: usize| json!({"name": name, "source_uri": format!("{name}/{{tile_id}}.tif"), "grid": format!("1/{side}")});
     let volume = json!({"name": "volume", "source_layer": "height", "calc": "A * area * 3"});
     site.json(
@@ -75,10 +81,21 @@ fn any_aggregate_query() -> impl Strategy<Value = String> {
         "SUM(area__ha) FILTER (WHERE height > 100)",
         "AVG(latitude)",
         "SUM(coverage)",
+        "SUM(CASE WHEN class > 1 AND height > 100 THEN area__ha ELSE 0 END)",
+        "AVG(CASE WHEN class = 1 THEN height WHEN height < 0 THEN rain ELSE 1 END)",
+        "SUM(2) FILTER (WHERE NOT (class = 1 OR height > 400))",
+        "MODE(height) + MAX(height % 9) + SUM(volume) + STDDEV(height) FILTER (WHERE rain > 500)",
     ];
     let aggregates = subsequence(aggregates, 1..5);
     let keys = subsequence(
-        vec!["class", "region", "floor(height / 100)", "floor(rain / 300)", "h3(latitude, longitude, 4)"],
+        vec![
+            "class",
+            "region",
+            "floor(height / 100)",
+            "coalesce(height > 300, class = 1)",
+            "floor(rain / 300)",
+            "h3(latitude, longitude, 4)",
+        ],
         0..3,
     );
     let conditions = subsequence(
@@ -141,6 +158,30 @@ fn tallies_agree_with_pixel_rows() {
         let plain = kit::rows(&sql, &catalog, zones.clone(), true).await.unwrap();
         assert_close(&kit::rows(&sql, &catalog, zones, false).await.unwrap(), &plain, 1e-9);
     });
+}
+
+#[test]
+fn groups_over_several_noisy_layers_count_each_pixel_once() {
+    let (site, tile) = (lake(), polygon(0.0, 0.0, 1.0, 1.0));
+    site.json("zone.geojson", &tile);
+    let pixels = || (0..SIDE * SIDE).map(|at| (i64::from(class(at % SIDE, at / SIDE)), height(at % SIDE, at / SIDE)));
+    type Key = fn(i64, i64) -> i64;
+    let keys: [(&str, Key); 3] = [
+        ("CASE WHEN class > 1 AND height > 500 THEN 2 WHEN height < 0 THEN 1 ELSE 0 END", |class, height| {
+            if class > 1 && height > 500 { 2 } else { i64::from(height < 0) }
+        }),
+        ("class * 100 + floor(height / 100)", |class, height| class * 100 + height.div_euclid(100)),
+        ("class * height", |class, height| class * height),
+    ];
+    for (sql, key) in keys {
+        let mut counts = BTreeMap::<i64, u64>::new();
+        for (class, height) in pixels().filter(|&(class, height)| class != 0 && height != 0) {
+            *counts.entry(key(class, height.into())).or_default() += 1;
+        }
+        let sql = format!("SELECT {sql} AS k, COUNT(*) FROM class WHERE height IS NOT NULL GROUP BY k");
+        let expected = Value::from_iter(counts.iter().map(|(key, count)| json!({"k": key, "count": count})));
+        assert_eq!(site.query("--env env.json --geometry zone.geojson", &sql).rows(), expected, "{sql}");
+    }
 }
 
 #[test]

@@ -18,6 +18,8 @@ fn lake() -> Site {
     site.tile("flag", 0, 4, &[], |column, row| u8::from(column == row));
     site.tile("rain", 0, 4, &[], |column, row| if row == 0 { f32::NAN } else { [-1.5, -0.0, 0.0, 2.5][column] });
     site.tile("alert", 0, 4, &[], |column, row| if row == 0 { [0u16, 22_192, 32_195, 42_196][column] } else { 0 });
+    let spikes = [f64::INFINITY, f64::NEG_INFINITY, 1.0, 2.0];
+    site.tile("spike", 0, 4, &[], |column, row| if row == 0 { spikes[column] } else { f64::NAN });
     site.tile("big", 0, 4, &[], |_, _| u32::MAX);
     site.tile("coarse", 0, 2, &[], |column, row| (1 + column + 2 * row) as i16);
     let stored = |name: &str, folder: &str, more: Value| {
@@ -42,6 +44,7 @@ fn lake() -> Site {
         stored("twins", "n", json!({"raster_table": table(json!([[1, 5], [2, "5"]]), Value::Null)})),
         stored("rain", "rain", json!({"no_data": "nan"})),
         stored("alert", "alert", json!({})),
+        stored("spike", "spike", json!({})),
         stored("big", "big", json!({})),
         stored("coarse", "coarse", json!({"grid": "1/2"})),
         stored("zoomed", "n", json!({"grid": "zoom_12"})),

@@ -8,13 +8,14 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident, lit, when};
 use datafusion::sql::sqlparser::ast::{self, DuplicateTreatment, FunctionArguments};
 
 use super::syntax::{self, function_name, only_argument};
-use super::term::{Term, Translator};
+use super::term::{Term, Translator, arithmetic_operator, constant};
 use crate::Result;
-use crate::catalog::{Kind, whole_type};
+use crate::catalog::{Kind, Meaning, whole_type};
 use crate::error::refuse;
 use crate::functions::{self, HistogramStatistic};
 
@@ -109,6 +110,7 @@ impl Translator<'_> {
         }
         Ok(match kind {
             Kind::Other(data_type) => Term::of_type(expr, data_type),
+            kind if matches!(function_name(call), "sum" | "avg") => Term::new(expr, kind).tidied(),
             kind => Term { expr, kind, layer, is_pixel: false },
         })
     }
@@ -119,17 +121,21 @@ impl Translator<'_> {
             FunctionArguments::List(list) => list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
             _ => false,
         };
-        let (function, argument, result) = match (name, only_argument(call)) {
-            ("count", Some(argument)) => {
-                let counted = argument.filter(|argument| is_distinct || !self.is_unknown(argument));
-                let counted = counted
-                    .map(|argument| self.term(argument))
-                    .transpose()?
-                    .map_or(lit(1i64), |term| if is_distinct { term.tidied() } else { term }.expr);
-                (count_udaf(), counted, Term::new(lit(0), Kind::Whole(PIXEL_COUNT_BITS)))
+        let argument = match (name, only_argument(call)) {
+            ("count", Some(argument)) => argument.filter(|argument| is_distinct || !self.is_unknown(argument)),
+            (_, Some(Some(argument))) => Some(argument),
+            _ => refuse!("{source} is not valid: {} takes one value", name.to_uppercase()),
+        };
+        let (term, condition) = match argument {
+            Some(argument) if let Some((term, condition)) = self.only_branch(name, argument)? => {
+                (term, Some(condition))
             }
-            ("sum", Some(Some(argument))) => {
-                let term = self.number(argument)?;
+            Some(argument) => (self.term(argument)?, None),
+            None => (constant(Some(Meaning::Whole(1))), None),
+        };
+        let (function, argument, result) = match (name, argument) {
+            ("sum", Some(argument)) => {
+                let term = term.number(argument)?;
                 let kind = match term.kind {
                     Kind::Whole(bits) if whole_type(bits + PIXEL_COUNT_BITS).is_some() => {
                         Kind::Whole(bits + PIXEL_COUNT_BITS)
@@ -138,18 +144,47 @@ impl Translator<'_> {
                 };
                 (sum_udaf(), term.cast(&kind.data_type()), Term::new(lit(0), kind))
             }
-            ("avg", Some(Some(argument))) => {
-                (avg_udaf(), self.number(argument)?.cast(&DataType::Float64), Term::new(lit(0), Kind::Real))
+            ("avg", Some(argument)) => {
+                (avg_udaf(), term.number(argument)?.cast(&DataType::Float64), Term::new(lit(0), Kind::Real))
             }
-            (_, Some(Some(argument))) => {
-                let term = self.term(argument)?;
-                (if name == "min" { min_udaf() } else { max_udaf() }, term.expr.clone(), term)
-            }
-            _ => refuse!("{source} is not valid: {} takes one value", name.to_uppercase()),
+            ("count", _) => (count_udaf(), term.expr, Term::new(lit(0), Kind::Whole(PIXEL_COUNT_BITS))),
+            _ => (if name == "min" { min_udaf() } else { max_udaf() }, term.expr.clone(), term),
         };
-        let filter = call.filter.as_ref().map(|filter| self.condition(filter).map(Box::new)).transpose()?;
+        let filter = call.filter.as_ref().map(|filter| self.condition(filter)).transpose()?;
+        let filter = conjunction(filter.into_iter().chain(condition)).map(Box::new);
         let expr = AggregateFunction::new_udf(function, vec![argument], is_distinct, filter, Vec::new(), None);
         Ok(Term { expr: Expr::AggregateFunction(expr), ..result })
+    }
+
+    /// The `x` and `c` of `CASE WHEN c THEN x END`, where the aggregate is that of `x` with `FILTER (WHERE c)`. The scan
+    /// applies a filter to runs of pixels, but would evaluate a CASE for each one.
+    fn only_branch(&mut self, aggregate: &str, argument: &ast::Expr) -> Result<Option<(Term, Expr)>> {
+        let ast::Expr::Case { operand: None, conditions, else_result, .. } = argument else { return Ok(None) };
+        let [ast::CaseWhen { condition, result }] = &conditions[..] else { return Ok(None) };
+        let is_real = match (aggregate, else_result.as_deref().map_or(Some(None), syntax::literal)) {
+            ("count" | "sum" | "avg", Some(None)) | ("sum", Some(Some(Meaning::Whole(0)))) => false,
+            ("sum", Some(Some(Meaning::Real(0.0)))) => true,
+            _ => return Ok(None),
+        };
+        if !self.cannot_fail(result) {
+            return Ok(None);
+        }
+        let Some(condition) = self.known_condition(condition)? else { return Ok(None) };
+        let term = match is_real {
+            true => Term::new(self.number(result)?.cast(&DataType::Float64), Kind::Real),
+            false => self.term(result)?,
+        };
+        Ok(Some((term.tidied(), condition)))
+    }
+
+    /// Whether an expression is only arithmetic on columns and literals. Anything else may need its CASE as a guard.
+    fn cannot_fail(&self, expr: &ast::Expr) -> bool {
+        match expr {
+            ast::Expr::BinaryOp { left, op, right } => {
+                arithmetic_operator(op).is_some() && self.cannot_fail(left) && self.cannot_fail(right)
+            }
+            _ => syntax::literal(expr).is_some() || syntax::name(expr).is_some_and(|name| self.is_column(name)),
+        }
     }
 
     /// Any other aggregate. One that picks a value, as MODE does, gives a value of its layer.
@@ -170,7 +205,7 @@ impl Translator<'_> {
                     picked = Some((term.kind, term.layer.as_ref().map(Arc::clone)));
                     Ok(Term::new(term.expr, Kind::Whole(32)))
                 }
-                _ => Ok(if picks_a_value { term.tidied() } else { term }),
+                _ => Ok(term),
             }
         })?;
         let (kind, layer) = picked.unwrap_or((Kind::Other(data_type), None));

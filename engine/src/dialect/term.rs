@@ -14,7 +14,7 @@ use super::aggregate::Grouping;
 use super::syntax::{self, ISO_WEEK, ISO_YEAR, for_each_child, function_name, only_argument};
 use crate::catalog::{Kind, Layer, Meaning, whole_type};
 use crate::error::refuse;
-use crate::functions::{self, Numpy, without_nodata};
+use crate::functions::{self, Numpy, inside_finite, without_nodata};
 use crate::{Error, RasterTable, Result};
 
 /// A translated expression.
@@ -83,7 +83,12 @@ impl Term {
 
     /// Makes NaN and infinity NULL, and -0 plain 0, so that they neither compare nor count as values of their own.
     pub fn tidied(self) -> Self {
-        if matches!(self.kind, Kind::Real) { Self { expr: functions::finite(self.expr, None), ..self } } else { self }
+        match self.kind {
+            Kind::Real if inside_finite(&self.expr).is_none() => {
+                Self { expr: functions::finite(self.expr, None), ..self }
+            }
+            _ => self,
+        }
     }
 }
 
@@ -253,7 +258,7 @@ pub fn constant(literal: Option<Meaning>) -> Term {
     }
 }
 
-fn arithmetic_operator(operator: &BinaryOperator) -> Option<Operator> {
+pub fn arithmetic_operator(operator: &BinaryOperator) -> Option<Operator> {
     Some(match operator {
         BinaryOperator::Plus => Operator::Plus,
         BinaryOperator::Minus => Operator::Minus,
@@ -273,10 +278,13 @@ fn arithmetic(left: Term, operator: Operator, right: Term) -> Term {
         _ => None,
     };
     let kind = bits.filter(|&bits| whole_type(bits).is_some()).map_or(Kind::Real, Kind::Whole);
-    let (left, mut right) = (left.cast(&kind.data_type()), right.cast(&kind.data_type()));
-    let is_safe_divisor = matches!(&right, Expr::Literal(..)) && right != kind.zero();
-    if matches!(operator, Operator::Divide | Operator::Modulo) && !is_safe_divisor {
-        right = without_nodata(right, Some(0.0));
-    }
-    Term::new(binary_expr(left, operator, right), kind)
+    // Only a divisor can be infinite and leave the result finite. For the others, one test at the end is enough.
+    let untested = |operand: Expr| inside_finite(&operand).cloned().unwrap_or(operand);
+    let (left, right) = (left.cast(&kind.data_type()), right.cast(&kind.data_type()));
+    let right = match operator {
+        Operator::Divide | Operator::Modulo if matches!(right, Expr::Literal(..)) && right != kind.zero() => right,
+        Operator::Divide | Operator::Modulo => without_nodata(right, Some(0.0)),
+        _ => untested(right),
+    };
+    Term::new(binary_expr(untested(left), operator, right), kind).tidied()
 }

@@ -1,4 +1,5 @@
-//! Integer arithmetic in outer queries. DataFusion's wraps around on overflow, which would be a wrong number.
+//! Arithmetic in outer queries. DataFusion's integers wrap around on overflow, which would be a wrong number, and its
+//! 0.0 / 0.0 is a NaN that compares as less than any number.
 
 use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::DataType;
@@ -6,17 +7,17 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    cast,
+    binary_expr, cast,
 };
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::without_nodata;
+use super::{finite, without_nodata};
 
-/// Makes overflow an error. A zero divisor gives NULL, so that one empty zone does not stop a list.
+/// Makes integer overflow an error. A zero divisor gives NULL, so that one empty zone does not stop a list.
 #[derive(Debug)]
-pub struct CheckedIntegers;
+pub struct CheckedArithmetic;
 
-impl ExprPlanner for CheckedIntegers {
+impl ExprPlanner for CheckedArithmetic {
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         let operator = match expr.op {
             BinaryOperator::Plus => Operator::Plus,
@@ -26,7 +27,15 @@ impl ExprPlanner for CheckedIntegers {
             BinaryOperator::Modulo => Operator::Modulo,
             _ => return Ok(PlannerResult::Original(expr)),
         };
-        if ![&expr.left, &expr.right].iter().all(|side| side.get_type(schema).is_ok_and(|kind| kind.is_integer())) {
+        let types = [&expr.left, &expr.right].map(|side| side.get_type(schema).unwrap_or(DataType::Null));
+        if matches!(operator, Operator::Divide | Operator::Modulo)
+            && types.iter().all(DataType::is_numeric)
+            && types.iter().any(DataType::is_floating)
+        {
+            let quotient = cast(binary_expr(expr.left, operator, expr.right), DataType::Float64);
+            return Ok(PlannerResult::Planned(finite(quotient, None)));
+        }
+        if !types.iter().all(DataType::is_integer) {
             return Ok(PlannerResult::Original(expr));
         }
         Ok(PlannerResult::Planned(checked(

@@ -23,7 +23,7 @@ pub(crate) use self::h3::h3_number;
 pub(crate) use self::histogram::HistogramStatistic;
 pub(crate) use self::lookup::Lookup;
 pub use self::nodata::without_nodata;
-pub(crate) use self::nodata::{finite, wide_type};
+pub(crate) use self::nodata::{finite, inside_finite, wide_type};
 pub(crate) use self::numpy::Numpy;
 pub(crate) use self::pooled::pooled_deviations;
 use crate::text;
@@ -42,7 +42,7 @@ pub(crate) static WINDOWS: LazyLock<Vec<Arc<WindowUDF>>> =
 /// What plans SQL's special syntax, such as `EXTRACT`. Array functions are left out, to keep the Lambda small.
 pub static PLANNERS: LazyLock<Vec<Arc<dyn ExprPlanner>>> = LazyLock::new(|| {
     vec![
-        Arc::new(checked::CheckedIntegers),
+        Arc::new(checked::CheckedArithmetic),
         Arc::new(datafusion::functions::core::planner::CoreFunctionPlanner::default()),
         Arc::new(datafusion::functions::datetime::planner::DatetimeFunctionPlanner),
         Arc::new(datafusion::functions::unicode::planner::UnicodeFunctionPlanner),

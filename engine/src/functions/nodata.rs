@@ -1,4 +1,4 @@
-//! `without_nodata(x, code)`: `x` in a wide type, or NULL where it is `code` or NaN.
+//! `without_nodata(x, code)`: `x` in a wide type, or NULL where it is `code` or NaN. `finite(x, code)` drops infinity too.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,20 +10,31 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
-use quadrat_raster::kernel::has_data;
+use quadrat_raster::kernel::{are_finite, has_data};
 
 use crate::catalog::whole_type;
 
 /// A number in a wide type, or NULL where it is `nodata` or NaN.
 pub fn without_nodata(value: Expr, nodata: Option<f64>) -> Expr {
-    static FUNCTION: LazyLock<ScalarUDF> =
-        LazyLock::new(|| WithoutNodata(Signature::any(2, Volatility::Immutable)).into());
+    static FUNCTION: LazyLock<ScalarUDF> = LazyLock::new(|| WithoutNodata::udf(false));
     FUNCTION.call(vec![value, lit(nodata.unwrap_or(f64::NAN))])
 }
 
 /// A computed double, or NULL where it is `nodata`, NaN or infinite.
 pub fn finite(value: Expr, nodata: Option<f64>) -> Expr {
-    without_nodata(super::Numpy::Finite.call(vec![value]), nodata)
+    static FUNCTION: LazyLock<ScalarUDF> = LazyLock::new(|| WithoutNodata::udf(true));
+    FUNCTION.call(vec![value, lit(nodata.unwrap_or(f64::NAN))])
+}
+
+/// The `x` of `finite(x, None)`.
+pub fn inside_finite(expr: &Expr) -> Option<&Expr> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    match (call.func.inner().downcast_ref::<WithoutNodata>()?, &call.args[..]) {
+        (WithoutNodata { drops_infinity: true, .. }, [value, Expr::Literal(ScalarValue::Float64(Some(code)), _)]) => {
+            code.is_nan().then_some(value)
+        }
+        _ => None,
+    }
 }
 
 /// The type that [`without_nodata`] gives for numbers of this one.
@@ -33,15 +44,29 @@ pub fn wide_type(numbers: &DataType) -> DataType {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct WithoutNodata(Signature);
+pub struct WithoutNodata {
+    signature: Signature,
+    drops_infinity: bool,
+}
+
+impl WithoutNodata {
+    fn udf(drops_infinity: bool) -> ScalarUDF {
+        Self { signature: Signature::any(2, Volatility::Immutable), drops_infinity }.into()
+    }
+}
 
 impl ScalarUDFImpl for WithoutNodata {
     fn name(&self) -> &str {
-        "without_nodata"
+        if self.drops_infinity { "finite" } else { "without_nodata" }
+    }
+
+    /// As with a cast, a column without an alias is named for what is inside.
+    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
+        Ok(arguments[0].schema_name().to_string())
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
@@ -54,7 +79,12 @@ impl ScalarUDFImpl for WithoutNodata {
             _ => f64::NAN,
         };
         let values = call.args[0].to_array(call.number_rows)?;
-        let valid = NullBuffer::union(values.nulls(), Some(&NullBuffer::new(has_data(&values, nodata))));
+        let present = match values.as_primitive_opt::<Float64Type>().filter(|_| self.drops_infinity) {
+            Some(doubles) if nodata.is_nan() => are_finite(doubles.values()),
+            Some(doubles) => &are_finite(doubles.values()) & &has_data(&values, nodata),
+            None => has_data(&values, nodata),
+        };
+        let valid = NullBuffer::union(values.nulls(), Some(&NullBuffer::new(present)));
         let valid = valid.filter(|valid| valid.null_count() > 0);
         // Adding zero turns -0 into 0, which Arrow would otherwise sort and group apart from it.
         let wide: ArrayRef = match values.data_type() {

@@ -33,8 +33,6 @@ pub enum Numpy {
     Truncate,
     SquareRoot,
     Where,
-    /// The operand, with NaN in place of an infinity.
-    Finite,
     /// The second operand.
     Second,
 }
@@ -96,7 +94,6 @@ quadrat_raster::vectorised! {
             Numpy::Ceil => each(a, b, |a, _| a.ceil()),
             Numpy::Truncate => each(a, b, |a, _| a.trunc()),
             Numpy::SquareRoot => each(a, b, |a, _| a.sqrt()),
-            Numpy::Finite => each(a, b, |a, _| if a.is_finite() { a } else { f64::NAN }),
             Numpy::Second => b.to_vec(),
             Numpy::Where => itertools::izip!(a, operands[1], b)
                 .map(|(&test, &yes, &no)| if test != 0.0 { yes } else { no })

@@ -1,10 +1,11 @@
 //! For each aggregate, what the scan must tally and how tallies merge into its result.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::functions::math::expr_fn::sqrt;
 use datafusion::functions::string::expr_fn::to_hex;
 use datafusion::functions_aggregate::expr_fn::sum;
@@ -15,7 +16,7 @@ use itertools::Itertools;
 use quadrat_raster::kernel::Operation;
 
 use crate::RasterTable;
-use crate::functions::{HistogramStatistic, h3_number, pooled_deviations};
+use crate::functions::{HistogramStatistic, finite, h3_number, inside_finite, pooled_deviations};
 use crate::table::{MeasureSpec, PixelColumn, TallySpec};
 
 pub struct Splitter<'a> {
@@ -24,12 +25,20 @@ pub struct Splitter<'a> {
     spec: TallySpec,
     /// The aggregates over tallies.
     merges: Vec<Expr>,
+    /// The small layers that some aggregate needs each value of.
+    histogram_layers: HashSet<Column>,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(table: &'a RasterTable, filters: Vec<Expr>) -> Result<Self> {
+    pub fn new(table: &'a RasterTable, filters: Vec<Expr>, aggregates: &[Expr]) -> Result<Self> {
         let spec = TallySpec { filters, ..TallySpec::default() };
-        Ok(Self { table, schema: DFSchema::try_from(table.schema())?, spec, merges: Vec::new() })
+        let by_value = aggregates.iter().filter_map(|aggregate| match aggregate {
+            Expr::AggregateFunction(call) if needs_each_value(call) => call.params.args.first(),
+            _ => None,
+        });
+        let histogram_layers = by_value.filter(|value| reads_only_codes(table, value)).flat_map(Expr::column_refs);
+        let histogram_layers = histogram_layers.cloned().collect();
+        Ok(Self { table, schema: DFSchema::try_from(table.schema())?, spec, merges: Vec::new(), histogram_layers })
     }
 
     pub fn finish(self) -> (TallySpec, Vec<Expr>) {
@@ -44,15 +53,8 @@ impl<'a> Splitter<'a> {
         if let Some(number) = h3_number(&expr) {
             return Ok(self.key(number)?.map(to_hex));
         }
-        let is_code = |name: &str| self.table.column(name).is_some_and(|column| self.table.is_small(column));
-        let names =
-            expr.column_refs().into_iter().map(|column| column.name.clone()).filter(|name| name != PixelColumn::ZONE);
-        let names: Vec<_> = names.sorted().collect();
-        if names.iter().all(|name| is_code(name)) {
-            for key in names.into_iter().map(|name| (name.clone(), ident(name))) {
-                position_or_push(&mut self.spec.keys, key);
-            }
-            return Ok(Some(expr));
+        if reads_only_codes(self.table, &expr) {
+            return Ok(Some(self.of_codes(expr)));
         }
         if expr.get_type(&self.schema)?.is_nested() {
             return Ok(None);
@@ -61,6 +63,15 @@ impl<'a> Splitter<'a> {
         let name = known.unwrap_or_else(|| format!("#value{}", self.spec.keys.len()));
         position_or_push(&mut self.spec.keys, (name.clone(), expr));
         Ok(Some(ident(name)))
+    }
+
+    fn of_codes(&mut self, expr: Expr) -> Expr {
+        let names = expr.column_refs().into_iter().map(|column| column.name.clone());
+        for name in names.filter(|name| name != PixelColumn::ZONE).sorted() {
+            position_or_push(&mut self.spec.keys, (name.clone(), ident(name)));
+        }
+        position_or_push(&mut self.spec.of_codes, expr.clone());
+        expr
     }
 
     /// An aggregate's result as an expression over the merges, if it can be tallied.
@@ -92,7 +103,7 @@ impl<'a> Splitter<'a> {
                 let operation = if name == "min" { Operation::Min } else { Operation::Max };
                 let number =
                     if data_type == DataType::Date32 { cast(value.clone(), DataType::Int64) } else { value.clone() };
-                let extremes = self.measure(plain(operation, Some(number), filter));
+                let extremes = self.measure(plain(operation, Some(number), filter))?;
                 self.merge(call.func.call(vec![extremes]))
             }
             name @ ("var" | "var_pop" | "stddev" | "stddev_pop") if is_real => {
@@ -107,13 +118,12 @@ impl<'a> Splitter<'a> {
     fn by_value(&mut self, call: &AggregateFunction, value: &Expr, filter: Option<&Expr>) -> Result<Option<Expr>> {
         let AggregateFunctionParams { args, distinct, order_by, .. } = &call.params;
         let histogram = call.func.inner().downcast_ref::<HistogramStatistic>();
-        let ignores_counts = (*distinct && matches!(call.func.name(), "count" | "sum" | "avg"))
-            || matches!(call.func.name(), "min" | "max");
-        if !(histogram.is_some() || ignores_counts) || args[1..].iter().any(Expr::any_column_refs) {
+        let is_extreme = matches!(call.func.name(), "min" | "max");
+        if !(needs_each_value(call) || is_extreme) || args[1..].iter().any(Expr::any_column_refs) {
             return Ok(None);
         }
         let Some(key) = self.key(value.clone())? else { return Ok(None) };
-        let counts = self.measure(plain(Operation::Count, None, filter));
+        let counts = self.column(plain(Operation::Count, None, filter));
         let order_by = order_by.iter().take(1).map(|order| order.with_expr(key.clone())).collect();
         let mut args = [&[key], &args[1..]].concat();
         let (function, filter) = match histogram {
@@ -130,7 +140,7 @@ impl<'a> Splitter<'a> {
 
     fn variance(&mut self, value: &Expr, filter: Option<&Expr>, is_population: bool) -> Result<Option<Expr>> {
         let (Some(sums), counts) = (self.sum(value, filter)?, self.count(value, filter)) else { return Ok(None) };
-        let deviations = self.measure(plain(Operation::Deviations, Some(value.clone()), filter));
+        let deviations = self.measure(plain(Operation::Deviations, Some(value.clone()), filter))?;
         let count = cast(counts.clone(), DataType::Float64);
         let pooled = self.merge(pooled_deviations().call(vec![count.clone(), sums / count, deviations]));
         let freedom = self.merge(sum(counts)) - lit(i64::from(!is_population));
@@ -148,7 +158,7 @@ impl<'a> Splitter<'a> {
             .map(Expr::is_not_null);
         let conditions =
             is_present.filter(|condition| !self.spec.filters.contains(condition)).into_iter().chain(filter.cloned());
-        self.measure(plain(Operation::Count, None, conjunction(conditions).as_ref()))
+        self.column(plain(Operation::Count, None, conjunction(conditions).as_ref()))
     }
 
     fn sum(&mut self, value: &Expr, filter: Option<&Expr>) -> Result<Option<Expr>> {
@@ -163,10 +173,35 @@ impl<'a> Splitter<'a> {
             }
             _ => return Ok(None),
         };
-        Ok(Some(self.measure(measure)))
+        self.measure(measure).map(Some)
     }
 
-    fn measure(&mut self, measure: MeasureSpec) -> Expr {
+    /// A measure of a value that is the same throughout each tally, from that value and the tally's size.
+    fn of_one_value(&mut self, value: Expr, measure: MeasureSpec) -> Result<Expr> {
+        let data_type = measure.operation.data_type(value.get_type(&self.schema)? == DataType::Int64);
+        let value = cast(self.of_codes(value), data_type.clone());
+        if measure.by_area || measure.by_coverage {
+            return Ok(value * self.column(measure));
+        }
+        let count = self.column(plain(Operation::Count, None, measure.filter.as_ref()));
+        let result = match measure.operation {
+            Operation::Sum => value * cast(count.clone(), data_type),
+            Operation::Deviations => lit(0.0),
+            _ => value,
+        };
+        if measure.filter.is_some() { when(count.gt(lit(0i64)), result).end() } else { Ok(result) }
+    }
+
+    /// A measure as an expression over tallies. Beside a median, the mean and the spread cost the scan nothing.
+    fn measure(&mut self, mut measure: MeasureSpec) -> Result<Expr> {
+        let is_known = |value: &mut Expr| value.column_refs().iter().all(|layer| self.histogram_layers.contains(layer));
+        match measure.value.take_if(is_known) {
+            Some(value) => self.of_one_value(value, measure),
+            None => Ok(self.column(measure)),
+        }
+    }
+
+    fn column(&mut self, measure: MeasureSpec) -> Expr {
         let known = self.spec.measures.iter().position(|(_, known)| *known == measure);
         let name = format!("#measure{}", known.unwrap_or(self.spec.measures.len()));
         position_or_push(&mut self.spec.measures, (name.clone(), measure));
@@ -176,6 +211,16 @@ impl<'a> Splitter<'a> {
     fn merge(&mut self, aggregate: Expr) -> Expr {
         ident(format!("#merge{}", position_or_push(&mut self.merges, aggregate)))
     }
+}
+
+fn needs_each_value(call: &AggregateFunction) -> bool {
+    call.func.inner().is::<HistogramStatistic>()
+        || (call.params.distinct && matches!(call.func.name(), "count" | "sum" | "avg"))
+}
+
+/// Whether an expression reads small layers and the zone, and nothing else.
+fn reads_only_codes(table: &RasterTable, expr: &Expr) -> bool {
+    table.columns_of(expr).into_iter().all(|column| column == PixelColumn::Zone || table.is_small(column))
 }
 
 fn plain(operation: Operation, value: Option<Expr>, filter: Option<&Expr>) -> MeasureSpec {
@@ -191,6 +236,9 @@ fn weighted(product: &Expr, measure: &mut MeasureSpec) -> Option<Expr> {
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) => {
             Some(weighted(left, measure).unwrap_or(lit(1.0)) / *right.clone())
+        }
+        tested if let Some(product) = inside_finite(tested) => {
+            weighted(product, measure).map(|rest| finite(rest, None))
         }
         area if *area == PixelColumn::Area.expr() && !std::mem::replace(&mut measure.by_area, true) => None,
         coverage if *coverage == PixelColumn::Coverage.expr() && !std::mem::replace(&mut measure.by_coverage, true) => {

@@ -110,7 +110,7 @@ fn tallied(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let Some(mut keys) = view.inline(exprs, aggregate.input.schema())? else { return Ok(None) };
     let aggregates = keys.split_off(aggregate.group_expr.len());
 
-    let mut splitter = Splitter::new(&view.table, view.filters)?;
+    let mut splitter = Splitter::new(&view.table, view.filters, &aggregates)?;
     let (mut groups, mut results) = (Vec::new(), Vec::new());
     for (index, key) in keys.into_iter().enumerate() {
         let Some(key) = splitter.key(key)? else { return Ok(None) };

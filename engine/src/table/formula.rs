@@ -1,4 +1,4 @@
-//! An expression that the scan's workers evaluate, by table lookup where it reads one small layer.
+//! An expression that the scan's workers evaluate, by table lookup wherever it reads one small layer.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,15 +8,16 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::compute::kernels::cmp;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 use quadrat_raster::image::{array_of, bytes_of};
@@ -34,6 +35,17 @@ pub struct Formula {
     /// If it reads one small layer: its results for codes of 8 bits, of 9, and so on, each made when first needed.
     /// There is no table if some code makes the expression fail, since the raster may not hold that code.
     tables: Option<Box<[OnceLock<Option<Table>>; 9]>>,
+    /// If it reads a small layer among other columns.
+    split: Option<Split>,
+}
+
+/// A formula as its greatest parts that read one small layer each, and what joins them.
+#[derive(Debug)]
+struct Split {
+    parts: Vec<Formula>,
+    joined: Arc<dyn PhysicalExpr>,
+    /// The formula's columns, and then one for each part.
+    schema: SchemaRef,
 }
 
 #[derive(Debug)]
@@ -60,8 +72,37 @@ impl Formula {
             expr = ExprSimplifier::new(context.build()).simplify(expr)?;
         }
         let columns = indices.iter().map(|&index| table.0.columns[index]).collect_vec();
-        let tables = matches!(columns[..], [only] if table.is_small(only)).then(Default::default);
-        Ok(Self { expr: session.create_physical_expr(expr, &logical_schema)?, columns, schema, tables })
+        Self::planned(table, session.create_physical_expr(expr, &logical_schema)?, columns, schema)
+    }
+
+    fn planned(
+        table: &RasterTable,
+        expr: Arc<dyn PhysicalExpr>,
+        columns: Vec<PixelColumn>,
+        schema: SchemaRef,
+    ) -> Result<Self> {
+        let mut formula = Self { expr, columns, schema, tables: None, split: None };
+        if formula.columns.iter().any(|&column| table.is_small(column)) {
+            match formula.columns.len() {
+                1 => formula.tables = Some(Box::default()),
+                _ => formula.split = Some(Split::new(table, &formula)?),
+            }
+        }
+        Ok(formula)
+    }
+
+    /// The formulas of one small layer each, through which alone this one sees such layers.
+    pub fn parts(&self) -> &[Self] {
+        match (&self.tables, &self.split) {
+            (Some(_), _) => std::slice::from_ref(self),
+            (None, Some(split)) => &split.parts,
+            (None, None) => &[],
+        }
+    }
+
+    /// The result for each of `codes`, if the formula reads one layer.
+    pub fn of_codes(&self, codes: &ArrayRef) -> Result<ArrayRef> {
+        compute(&self.expr, &self.schema, vec![Arc::clone(codes)], codes.len())
     }
 
     /// The layer, if the formula reads one and nothing else.
@@ -86,7 +127,13 @@ impl Formula {
                 None => table.results.look_up(&codes, column.nulls())?,
             });
         }
-        self.compute(columns, rows.len())
+        // A part may fail on rows that the whole would never ask it for, as in a branch of CASE.
+        if let Some(Split { parts, joined, schema }) = &self.split
+            && let Ok(results) = parts.iter().map(|part| part.evaluate(rows)).collect::<Result<Vec<_>>>()
+        {
+            return compute(joined, schema, [columns, results].concat(), rows.len());
+        }
+        compute(&self.expr, &self.schema, columns, rows.len())
     }
 
     /// As [`Self::evaluate`], but codes that it would only widen stay narrow, which makes them quicker to add up.
@@ -108,7 +155,7 @@ impl Formula {
 
     /// Whether a condition on one layer is true of the one value in `value`.
     pub fn holds_for(&self, value: &ArrayRef) -> Result<bool> {
-        Ok(true_bits(&self.compute(vec![Arc::clone(value)], 1)?).value(0))
+        Ok(true_bits(&self.of_codes(value)?).value(0))
     }
 
     /// Keeps in `mask` the pixels of a whole window at which a condition on one small layer is true.
@@ -117,7 +164,7 @@ impl Formula {
         let full = self.tables.as_ref().and_then(|tables| tables.last()?.get()?.as_ref());
         let table = full.map(|table| (Codes::new(pixels), table)).or_else(|| self.table_for(pixels));
         let Some((codes, Table { true_codes: Some(true_codes), of_null, .. })) = table else {
-            mask.intersect(&Mask::from_bits(&true_bits(&self.compute(vec![Arc::clone(pixels)], pixels.len())?)));
+            mask.intersect(&Mask::from_bits(&true_bits(&self.of_codes(pixels)?)));
             return Ok(());
         };
         let Some(valid) = pixels.nulls().map(|valid| Mask::from_bits(valid.inner())) else {
@@ -140,25 +187,47 @@ impl Formula {
         let bits = codes.used_bits();
         let table = tables[bits as usize - 8].get_or_init(|| {
             let every = all_codes(data_type, 1 << bits);
-            let results = self.compute(vec![Arc::clone(&every)], 1 << bits).ok()?;
+            let results = self.of_codes(&every).ok()?;
             let are_codes = || cmp::eq(&cast(&every, results.data_type()).ok()?, &results).ok();
             Some(Table {
                 true_codes: (*results.data_type() == DataType::Boolean).then(|| CodeSet::new(&true_bits(&results))),
                 only_widens: matches!(results.data_type(), DataType::Int64 | DataType::Float64)
                     && are_codes().is_some_and(|same| same.false_count() == 0),
-                of_null: self.compute(vec![new_null_array(data_type, 1)], 1).ok()?,
+                of_null: self.of_codes(&new_null_array(data_type, 1)).ok()?,
                 results: CodeTable::new(results),
             })
         });
         Some((codes, table.as_ref()?))
     }
+}
 
-    fn compute(&self, columns: Vec<ArrayRef>, length: usize) -> Result<ArrayRef> {
-        let options = RecordBatchOptions::new().with_row_count(Some(length));
-        self.expr
-            .evaluate(&RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?)?
-            .into_array(length)
+impl Split {
+    fn new(table: &RasterTable, whole: &Formula) -> Result<Self> {
+        let (mut parts, mut fields) = (Vec::new(), whole.schema.fields().to_vec());
+        let take_out = |node: Arc<dyn PhysicalExpr>| {
+            let only = collect_columns(&node).iter().map(Column::index).exactly_one().ok();
+            let Some(index) = only.filter(|&index| table.is_small(whole.columns[index])) else {
+                return Ok(Transformed::no(node));
+            };
+            let (column, schema) = (whole.columns[index], Arc::new(whole.schema.project(&[index])?));
+            let part = Column::new(&format!("#part{}", parts.len()), fields.len());
+            fields.push(Arc::new(Field::new(part.name(), node.data_type(&whole.schema)?, true)));
+            parts.push(Formula::planned(table, reassign_expr_columns(node, &schema)?, vec![column], schema)?);
+            Ok(Transformed::new(Arc::new(part) as _, true, TreeNodeRecursion::Jump))
+        };
+        let joined = Arc::clone(&whole.expr).transform_down(take_out)?.data;
+        Ok(Self { parts, joined, schema: Arc::new(Schema::new(fields)) })
     }
+}
+
+fn compute(
+    expr: &Arc<dyn PhysicalExpr>,
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    length: usize,
+) -> Result<ArrayRef> {
+    let options = RecordBatchOptions::new().with_row_count(Some(length));
+    expr.evaluate(&RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)?.into_array(length)
 }
 
 /// An untyped NULL is not true either.

@@ -58,9 +58,8 @@ impl Codes {
         if self.is_wide { (u16::BITS - any_bits(self.bytes.typed_data()).leading_zeros()).max(8) } else { 8 }
     }
 
-    /// Appends the code at each position to the bits of its cell.
-    pub fn append_to(&self, cells: &mut [u32], positions: &[u32]) {
-        let bits = self.bits();
+    /// Appends the code at each position, which fits in `bits`, to the bits of its cell.
+    pub fn append_to(&self, cells: &mut [u32], positions: &[u32], bits: u32) {
         with_codes!(self, codes => {
             for (cell, &at) in cells.iter_mut().zip(positions) {
                 *cell = *cell << bits | u32::from(codes[at as usize]);

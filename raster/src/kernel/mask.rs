@@ -168,6 +168,13 @@ fn meant_by(nodata: f64, greatest: f64) -> [f64; 2] {
 }
 
 vectorised! {
+    /// Where values are neither NaN nor infinite.
+    pub fn are_finite(values: &[f64]) -> BooleanBuffer {
+        Mask::of_pairs(values, values, |value, _| value.is_finite()).into_bits()
+    }
+}
+
+vectorised! {
     fn outside<T: ArrowNativeType>(values: &[T], range: [T; 2]) -> Mask {
         // NaN is neither below nor above.
         Mask::of_pairs(values, values, |value, _| (value < range[0]) | (value > range[1]))

@@ -11,7 +11,7 @@ mod selection;
 mod tally;
 
 pub use self::codes::{CodeSet, CodeTable, Codes, all_codes, is_small};
-pub use self::mask::{Mask, has_data};
+pub use self::mask::{Mask, are_finite, has_data};
 pub use self::measure::{Measure, Moments, Operation};
 pub use self::selection::{Segment, Selection};
 pub use self::tally::{Runs, Tallies};

@@ -18,7 +18,11 @@ use crate::table::formula::{Formula, true_bits};
 use crate::table::rows::Rows;
 
 /// Keys of up to this many bits in all index the tallies directly.
-const DIRECT_BITS: u32 = 16;
+pub const DIRECT_BITS: u32 = 16;
+/// So do the numbers of wider keys' classes, while they fit in this many.
+const CLASS_BITS: u32 = 20;
+/// Hashing the key of a run this long is quicker than finding the class of each of its rows.
+const LONG_RUN_ROWS: usize = 16;
 /// Fewer runs than this say nothing about how often keys repeat.
 const NOISY_RUNS: usize = 1 << 13;
 
@@ -59,19 +63,14 @@ impl<'a> Counter<'a> {
         let inputs: Vec<_> =
             tally.measures.iter().map(|measure| measure.input(&results, rows, tally.is_graticule)).try_collect()?;
 
-        let mut run_ends = Mask::none(rows.len());
-        segments.iter().for_each(|segment| run_ends.insert(segment.end as usize - 1..segment.end as usize));
-        inputs.iter().for_each(|(_, valid)| run_ends.insert_null_changes(valid.as_ref()));
-        for key in &keys {
-            if key.data_type().primitive_width().is_some_and(|width| width <= 8) {
-                run_ends.insert_changes(key);
-            } else {
-                let changes = cmp::distinct(&key.slice(0, key.len() - 1), &key.slice(1, key.len() - 1))?;
-                run_ends.unite(&Mask::from_bits(changes.values()));
-            }
+        let mut breaks = Mask::none(rows.len());
+        segments.iter().for_each(|segment| breaks.insert(segment.end as usize - 1..segment.end as usize));
+        inputs.iter().for_each(|(_, valid)| breaks.insert_null_changes(valid.as_ref()));
+        let (lasts, direct) = self.runs(&keys, &breaks, rows.len())?;
+        if std::mem::replace(&mut self.was_direct, direct.is_some()) != direct.is_some() {
+            self.tallies.close();
         }
-        let lasts = UInt32Array::from(run_ends.positions());
-        let mut cells = self.cells(&keys, &lasts)?;
+        let mut cells = direct.map_or_else(|| self.hashed_cells(&keys, &lasts), Ok)?;
         let examples = UInt32Array::from(self.tallies.assign(segments, lasts.values(), &mut cells));
 
         for (values, key) in self.keys.iter_mut().zip(&keys).filter(|_| !examples.is_empty()) {
@@ -92,19 +91,42 @@ impl<'a> Counter<'a> {
         Ok(())
     }
 
-    /// A small number for the key of each run, which is the same wherever the key is.
-    fn cells(&mut self, keys: &[ArrayRef], lasts: &UInt32Array) -> Result<Vec<u32>> {
-        let codes = |key: &ArrayRef| (is_small(key.data_type()) && key.null_count() == 0).then(|| Codes::new(key));
-        let direct = keys.iter().map(codes).collect::<Option<Vec<_>>>();
-        let direct = direct.filter(|codes| codes.iter().map(Codes::bits).sum::<u32>() <= DIRECT_BITS);
-        if std::mem::replace(&mut self.was_direct, direct.is_some()) != direct.is_some() {
-            self.tallies.close();
-        }
-        if let Some(codes) = direct {
+    /// The last row of each run. With it comes its cell, a small number that is the same wherever its key is, if the
+    /// key's bits make one.
+    fn runs(&self, keys: &[ArrayRef], breaks: &Mask, rows: usize) -> Result<(UInt32Array, Option<Vec<u32>>)> {
+        let ends = run_ends(keys, breaks)?;
+        let bits =
+            |key: &ArrayRef| (is_small(key.data_type()) && key.null_count() == 0).then(|| Codes::new(key).bits());
+        let cells = |numbers: &[ArrayRef], bits: &[u32], lasts: &[u32]| {
             let mut cells = vec![0; lasts.len()];
-            codes.iter().for_each(|codes| codes.append_to(&mut cells, lasts.values()));
-            return Ok(cells);
-        }
+            numbers
+                .iter()
+                .zip(bits)
+                .for_each(|(numbers, &bits)| Codes::new(numbers).append_to(&mut cells, lasts, bits));
+            cells
+        };
+        let (lasts, cells) = match keys.iter().map(bits).collect::<Option<Vec<_>>>() {
+            Some(bits) if bits.iter().sum::<u32>() <= DIRECT_BITS => {
+                let lasts = ends.positions();
+                let cells = cells(keys, &bits, &lasts);
+                (lasts, Some(cells))
+            }
+            Some(_)
+                if ends.count() * LONG_RUN_ROWS > rows
+                    && let Some((numbers, bits)) = self.tally.classes.as_ref().and_then(|classes| classes.of(keys)) =>
+            {
+                let lasts = run_ends(&numbers, breaks)?.positions();
+                let cells = cells(&numbers, &bits, &lasts);
+                let are_small = cells.iter().fold(0, |bits, cell| bits | cell) >> CLASS_BITS == 0;
+                (lasts, are_small.then_some(cells))
+            }
+            _ => (ends.positions(), None),
+        };
+        Ok((lasts.into(), cells))
+    }
+
+    /// The cell of each run, for keys of any type.
+    fn hashed_cells(&mut self, keys: &[ArrayRef], lasts: &UInt32Array) -> Result<Vec<u32>> {
         if self.is_noisy {
             self.tallies.close();
             return Ok((0..lasts.len() as u32).collect());
@@ -133,6 +155,20 @@ impl<'a> Counter<'a> {
         columns.extend(self.measures.into_iter().map(Measure::finish));
         Ok(Some(RecordBatch::try_new(Arc::clone(&self.tally.schema), columns)?))
     }
+}
+
+/// The `breaks`, and each row whose keys differ from the next one's.
+fn run_ends(keys: &[ArrayRef], breaks: &Mask) -> Result<Mask> {
+    let mut ends = breaks.clone();
+    for key in keys {
+        if key.data_type().primitive_width().is_some_and(|width| width <= 8) {
+            ends.insert_changes(key);
+        } else {
+            let changes = cmp::distinct(&key.slice(0, key.len() - 1), &key.slice(1, key.len() - 1))?;
+            ends.unite(&Mask::from_bits(changes.values()));
+        }
+    }
+    Ok(ends)
 }
 
 impl Measured {

@@ -1,5 +1,6 @@
 //! Tallies: what the scan's workers add up for each zone and key, in place of pixel rows.
 
+mod classes;
 mod counter;
 
 use std::sync::Arc;
@@ -13,9 +14,12 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
+use quadrat_raster::image::pixel_bytes;
 use quadrat_raster::kernel::Operation;
 
+use self::classes::Classes;
 pub use self::counter::Counter;
+use self::counter::DIRECT_BITS;
 use super::exec::{Output, RasterScanExec};
 use super::formula::Formula;
 use super::{PixelColumn, RasterTable};
@@ -38,6 +42,8 @@ pub struct TallySpec {
     /// With the name of each one's column.
     pub keys: Vec<(String, Expr)>,
     pub measures: Vec<(String, MeasureSpec)>,
+    /// The expressions that the merge evaluates on the keys that are codes of small layers.
+    pub of_codes: Vec<Expr>,
 }
 
 /// The tallies of a table of pixels: the zone, the keys and the measures. A key may have several rows.
@@ -103,6 +109,8 @@ pub struct Tally {
     /// Each distinct expression, so that measures which share one evaluate it once.
     formulas: Vec<Formula>,
     keys: Vec<usize>,
+    /// If the keys are codes, and too wide to index the tallies.
+    classes: Option<Classes>,
     measures: Vec<Measured>,
     schema: SchemaRef,
     is_graticule: bool,
@@ -130,9 +138,21 @@ impl Tally {
             spec: spec.clone(),
         });
         let operations = spec.measures.iter().map(|(_, measure)| format!("{:?}", measure.operation));
+        let formula = |expr| Formula::new(table, session, expr);
+        let formulas: Vec<_> = exprs.iter().copied().map(formula).try_collect()?;
+        let keys = spec.keys.iter().filter_map(|(_, key)| index(key)).collect_vec();
+        let small_layer = |&key: &usize| formulas[key].only_layer().filter(|_| !formulas[key].parts().is_empty());
+        let key_bits = || schema.fields()[1..][..keys.len()].iter().map(|key| 8 * pixel_bytes(key.data_type()) as u32);
+        let classes = match keys.iter().map(small_layer).collect() {
+            Some(layers) if key_bits().sum::<u32>() > DIRECT_BITS => {
+                Some(Classes::new(layers, spec.of_codes.iter().map(formula).try_collect()?))
+            }
+            _ => None,
+        };
         Ok(Self {
-            formulas: exprs.iter().map(|expr| Formula::new(table, session, expr)).try_collect()?,
-            keys: spec.keys.iter().filter_map(|(_, key)| index(key)).collect(),
+            formulas,
+            keys,
+            classes,
             measures: measures.collect(),
             schema: Arc::clone(schema),
             is_graticule: table.0.frame.is_graticule(),
