@@ -12,8 +12,9 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, ident, lit, when};
 use datafusion::sql::sqlparser::ast::{self, DuplicateTreatment, FunctionArguments};
 
+use super::arithmetic::arithmetic_operator;
 use super::syntax::{self, function_name, only_argument};
-use super::term::{Term, Translator, arithmetic_operator, constant};
+use super::term::{Term, Translator, constant};
 use crate::Result;
 use crate::catalog::{Kind, Meaning, whole_type};
 use crate::error::refuse;

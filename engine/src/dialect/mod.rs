@@ -6,6 +6,7 @@
 //! [`aggregate`], which hand anything that they have no rule for back to DataFusion.
 
 mod aggregate;
+mod arithmetic;
 mod condition;
 mod context;
 mod select;

@@ -7,14 +7,15 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::functions::datetime::date_part;
 use datafusion::logical_expr::planner::RelationPlannerContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, binary_expr, cast, ident, lit};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, UnaryOperator};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast, ident, lit};
+use datafusion::sql::sqlparser::ast::{self, Ident, UnaryOperator};
 
 use super::aggregate::Grouping;
+use super::arithmetic::{arithmetic, arithmetic_operator, with_vectors};
 use super::syntax::{self, ISO_WEEK, ISO_YEAR, for_each_child, function_name, only_argument};
-use crate::catalog::{Kind, Layer, Meaning, whole_type};
+use crate::catalog::{Kind, Layer, Meaning};
 use crate::error::refuse;
-use crate::functions::{self, Numpy, inside_finite, without_nodata};
+use crate::functions::{self, Numpy, inside_finite};
 use crate::{Error, RasterTable, Result};
 
 /// A translated expression.
@@ -167,7 +168,7 @@ impl<'a> Translator<'a> {
             _ => {
                 let (expr, data_type) = self.standard(source, |translator, child| translator.term(child))?;
                 if !matches!(expr.clone().unalias(), Expr::WindowFunction(_)) {
-                    return Ok(Term::of_type(expr, data_type));
+                    return Ok(Term::of_type(with_vectors(expr, &data_type), data_type));
                 }
                 let name = format!("#window{}", self.windows.len());
                 self.windows.push(expr.unalias().alias(&name));
@@ -256,35 +257,4 @@ pub fn constant(literal: Option<Meaning>) -> Term {
         Some(Meaning::Real(number)) => Term::new(lit(number), Kind::Real),
         Some(Meaning::Text(text)) => Term::new(lit(text), Kind::Other(DataType::Utf8)),
     }
-}
-
-pub fn arithmetic_operator(operator: &BinaryOperator) -> Option<Operator> {
-    Some(match operator {
-        BinaryOperator::Plus => Operator::Plus,
-        BinaryOperator::Minus => Operator::Minus,
-        BinaryOperator::Multiply => Operator::Multiply,
-        BinaryOperator::Divide => Operator::Divide,
-        BinaryOperator::Modulo => Operator::Modulo,
-        _ => return None,
-    })
-}
-
-/// Whole numbers get a type wide enough that they cannot overflow. `/` never truncates, and a zero divisor gives NULL.
-fn arithmetic(left: Term, operator: Operator, right: Term) -> Term {
-    let bits = match (&left.kind, operator, &right.kind) {
-        (Kind::Whole(a), Operator::Plus | Operator::Minus, Kind::Whole(b)) => Some(a.max(b) + 1),
-        (Kind::Whole(a), Operator::Multiply, Kind::Whole(b)) => Some(a + b),
-        (Kind::Whole(a @ ..64), Operator::Modulo, Kind::Whole(b @ ..64)) => Some(*a.max(b)),
-        _ => None,
-    };
-    let kind = bits.filter(|&bits| whole_type(bits).is_some()).map_or(Kind::Real, Kind::Whole);
-    // Only a divisor can be infinite and leave the result finite. For the others, one test at the end is enough.
-    let untested = |operand: Expr| inside_finite(&operand).cloned().unwrap_or(operand);
-    let (left, right) = (left.cast(&kind.data_type()), right.cast(&kind.data_type()));
-    let right = match operator {
-        Operator::Divide | Operator::Modulo if matches!(right, Expr::Literal(..)) && right != kind.zero() => right,
-        Operator::Divide | Operator::Modulo => without_nodata(right, Some(0.0)),
-        _ => untested(right),
-    };
-    Term::new(binary_expr(untested(left), operator, right), kind).tidied()
 }

@@ -32,7 +32,7 @@ impl ExprPlanner for CheckedArithmetic {
             && types.iter().all(DataType::is_numeric)
             && types.iter().any(DataType::is_floating)
         {
-            let quotient = cast(binary_expr(expr.left, operator, expr.right), DataType::Float64);
+            let quotient = binary_expr(expr.left, operator, expr.right).cast_to(&DataType::Float64, schema)?;
             return Ok(PlannerResult::Planned(finite(quotient, None)));
         }
         if !types.iter().all(DataType::is_integer) {

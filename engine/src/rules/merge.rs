@@ -150,6 +150,12 @@ impl<'a> Splitter<'a> {
     /// The column that counts the pixels where `value` is not NULL.
     fn count(&mut self, value: &Expr, filter: Option<&Expr>) -> Expr {
         let mut factor = weighted(value, &mut plain(Operation::Count, None, None));
+        // What is evaluated for a sum need not be again, except where a test of codes is quicker still.
+        let is_costly =
+            |factor: &Expr| !matches!(self.table.columns_of(factor)[..], [only] if self.table.is_small(only));
+        if factor.as_ref().is_some_and(is_costly) && self.spec.measures.iter().any(|(_, known)| known.value == factor) {
+            return self.column(plain(Operation::Count, factor, filter));
+        }
         while let Some(Expr::Cast(widened)) = factor {
             factor = Some(*widened.expr);
         }

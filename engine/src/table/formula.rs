@@ -91,7 +91,7 @@ impl Formula {
         Ok(formula)
     }
 
-    /// The formulas of one small layer each, through which alone this one sees such layers.
+    /// All that it makes of small layers, as formulas of one layer each.
     pub fn parts(&self) -> &[Self] {
         match (&self.tables, &self.split) {
             (Some(_), _) => std::slice::from_ref(self),
@@ -210,10 +210,14 @@ impl Split {
                 return Ok(Transformed::no(node));
             };
             let (column, schema) = (whole.columns[index], Arc::new(whole.schema.project(&[index])?));
-            let part = Column::new(&format!("#part{}", parts.len()), fields.len());
-            fields.push(Arc::new(Field::new(part.name(), node.data_type(&whole.schema)?, true)));
-            parts.push(Formula::planned(table, reassign_expr_columns(node, &schema)?, vec![column], schema)?);
-            Ok(Transformed::new(Arc::new(part) as _, true, TreeNodeRecursion::Jump))
+            let expr = reassign_expr_columns(node, &schema)?;
+            let position = parts.iter().position(|part: &Formula| *part.expr == *expr).unwrap_or(parts.len());
+            let result = Column::new(&format!("#part{position}"), whole.columns.len() + position);
+            if position == parts.len() {
+                fields.push(Arc::new(Field::new(result.name(), expr.data_type(&schema)?, true)));
+                parts.push(Formula::planned(table, expr, vec![column], schema)?);
+            }
+            Ok(Transformed::new(Arc::new(result) as _, true, TreeNodeRecursion::Jump))
         };
         let joined = Arc::clone(&whole.expr).transform_down(take_out)?.data;
         Ok(Self { parts, joined, schema: Arc::new(Schema::new(fields)) })

@@ -187,7 +187,6 @@ vectorised! {
 }
 
 fn gather<T: ArrowNativeType, C: ArrowNativeType>(table: &[T], codes: &[C]) -> Buffer {
-    // A table's size is a power of two above every code, so the mask changes nothing but drops the bounds check.
-    let Some(last) = table.len().checked_sub(1) else { return Buffer::default() };
-    Buffer::from_vec(codes.iter().map(|code| table[code.as_usize() & last]).collect::<Vec<_>>())
+    // A table's size is a power of two above every code, so the mask changes nothing but lifts the bounds check out.
+    Buffer::from_vec(codes.iter().map(move |code| table[code.as_usize() & (table.len() - 1)]).collect::<Vec<_>>())
 }

@@ -28,7 +28,7 @@ use super::{PixelColumn, RasterTable};
 #[derive(Clone, Debug, PartialEq)]
 pub struct MeasureSpec {
     pub operation: Operation,
-    /// `Int64` or `Float64`. Without one, each pixel is 1.
+    /// `Int64` or `Float64`. Without one, each pixel is 1. Pixels where it is NULL are left out.
     pub value: Option<Expr>,
     pub by_area: bool,
     pub by_coverage: bool,
