@@ -31,3 +31,11 @@ pub use query::{Answer, Options, Query};
 pub use rules::TallyPixels;
 pub use table::{Progress, RasterTable};
 pub use zones::Zones;
+
+/// The position of an item in a list, to which it is added if it is new.
+fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}

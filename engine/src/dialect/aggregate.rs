@@ -15,10 +15,10 @@ use datafusion::sql::sqlparser::ast::{self, DuplicateTreatment, FunctionArgument
 use super::arithmetic::arithmetic_operator;
 use super::syntax::{self, function_name, only_argument};
 use super::term::{Term, Translator, constant};
-use crate::Result;
 use crate::catalog::{Kind, Meaning, whole_type};
 use crate::error::refuse;
 use crate::functions::{self, HistogramStatistic};
+use crate::{Result, position_or_push};
 
 /// No query sees 2^44 pixels: the world has fewer at 10 m.
 const PIXEL_COUNT_BITS: u32 = 44;
@@ -38,11 +38,7 @@ impl Grouping {
     }
 
     fn column_of(&mut self, aggregate: Expr) -> Expr {
-        let index = self.aggregates.iter().position(|known| *known == aggregate).unwrap_or(self.aggregates.len());
-        if index == self.aggregates.len() {
-            self.aggregates.push(aggregate);
-        }
-        ident(format!("#aggregate{index}"))
+        ident(format!("#aggregate{}", position_or_push(&mut self.aggregates, aggregate)))
     }
 }
 

@@ -15,9 +15,9 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, 
 use itertools::Itertools;
 use quadrat_raster::kernel::Operation;
 
-use crate::RasterTable;
 use crate::functions::{HistogramStatistic, finite, h3_number, inside_finite, pooled_deviations};
 use crate::table::{MeasureSpec, PixelColumn, TallySpec};
+use crate::{RasterTable, position_or_push};
 
 pub struct Splitter<'a> {
     table: &'a RasterTable,
@@ -151,9 +151,8 @@ impl<'a> Splitter<'a> {
     fn count(&mut self, value: &Expr, filter: Option<&Expr>) -> Expr {
         let mut factor = weighted(value, &mut plain(Operation::Count, None, None));
         // What is evaluated for a sum need not be again, except where a test of codes is quicker still.
-        let is_costly =
-            |factor: &Expr| !matches!(self.table.columns_of(factor)[..], [only] if self.table.is_small(only));
-        if factor.as_ref().is_some_and(is_costly) && self.spec.measures.iter().any(|(_, known)| known.value == factor) {
+        let is_costly = factor.as_ref().is_some_and(|factor| self.table.small_layer(factor).is_none());
+        if is_costly && self.spec.measures.iter().any(|(_, known)| known.value == factor) {
             return self.column(plain(Operation::Count, factor, filter));
         }
         while let Some(Expr::Cast(widened)) = factor {
@@ -252,11 +251,4 @@ fn weighted(product: &Expr, measure: &mut MeasureSpec) -> Option<Expr> {
         }
         other => Some(other.clone()),
     }
-}
-
-fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items.iter().position(|known| *known == item).unwrap_or_else(|| {
-        items.push(item);
-        items.len() - 1
-    })
 }

@@ -25,6 +25,7 @@ use quadrat_raster::kernel::{CodeSet, CodeTable, Codes, Mask, all_codes};
 
 use super::rows::Rows;
 use super::{PixelColumn, RasterTable};
+use crate::position_or_push;
 
 #[derive(Debug)]
 pub struct Formula {
@@ -203,23 +204,25 @@ impl Formula {
 
 impl Split {
     fn new(table: &RasterTable, whole: &Formula) -> Result<Self> {
-        let (mut parts, mut fields) = (Vec::new(), whole.schema.fields().to_vec());
+        let name = |position: usize| format!("#part{position}");
+        let mut taken = Vec::new();
         let take_out = |node: Arc<dyn PhysicalExpr>| {
             let only = collect_columns(&node).iter().map(Column::index).exactly_one().ok();
             let Some(index) = only.filter(|&index| table.is_small(whole.columns[index])) else {
                 return Ok(Transformed::no(node));
             };
-            let (column, schema) = (whole.columns[index], Arc::new(whole.schema.project(&[index])?));
-            let expr = reassign_expr_columns(node, &schema)?;
-            let position = parts.iter().position(|part: &Formula| *part.expr == *expr).unwrap_or(parts.len());
-            let result = Column::new(&format!("#part{position}"), whole.columns.len() + position);
-            if position == parts.len() {
-                fields.push(Arc::new(Field::new(result.name(), expr.data_type(&schema)?, true)));
-                parts.push(Formula::planned(table, expr, vec![column], schema)?);
-            }
+            let position = position_or_push(&mut taken, (index, node));
+            let result = Column::new(&name(position), whole.columns.len() + position);
             Ok(Transformed::new(Arc::new(result) as _, true, TreeNodeRecursion::Jump))
         };
         let joined = Arc::clone(&whole.expr).transform_down(take_out)?.data;
+
+        let (mut parts, mut fields) = (Vec::new(), whole.schema.fields().to_vec());
+        for (index, node) in taken {
+            let (column, schema) = (whole.columns[index], Arc::new(whole.schema.project(&[index])?));
+            fields.push(Arc::new(Field::new(name(parts.len()), node.data_type(&whole.schema)?, true)));
+            parts.push(Formula::planned(table, reassign_expr_columns(node, &schema)?, vec![column], schema)?);
+        }
         Ok(Self { parts, joined, schema: Arc::new(Schema::new(fields)) })
     }
 }

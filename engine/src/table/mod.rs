@@ -144,6 +144,14 @@ impl RasterTable {
         matches!(column, PixelColumn::Layer(index) if is_small(&self.0.sources[index].source.data_type))
     }
 
+    /// The layer, if an expression reads one small layer and nothing else.
+    pub(crate) fn small_layer(&self, expr: &Expr) -> Option<usize> {
+        match self.columns_of(expr)[..] {
+            [column @ PixelColumn::Layer(layer)] if self.is_small(column) => Some(layer),
+            _ => None,
+        }
+    }
+
     pub(crate) fn suggestion(&self, name: &str) -> String {
         text::suggestion(
             name,

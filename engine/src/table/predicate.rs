@@ -8,9 +8,9 @@ use itertools::Itertools;
 use quadrat_raster::image::Pixels;
 use quadrat_raster::kernel::Mask;
 
+use super::RasterTable;
 use super::formula::Formula;
 use super::rows::Decoded;
-use super::{PixelColumn, RasterTable};
 
 /// The pixels of a window's spans that have passed so far.
 #[derive(Clone)]
@@ -33,7 +33,7 @@ impl Predicate {
     /// Whether a condition is made, by AND and OR, of conditions on one small layer each.
     pub fn takes(table: &RasterTable, condition: &Expr) -> bool {
         match condition {
-            _ if small_layer(table, condition).is_some() => true,
+            _ if table.small_layer(condition).is_some() => true,
             Expr::BinaryExpr(both) if matches!(both.op, Operator::And | Operator::Or) => {
                 Self::takes(table, &both.left) && Self::takes(table, &both.right)
             }
@@ -44,7 +44,7 @@ impl Predicate {
     /// Joins conditions that it takes. Those on one layer become one table.
     pub fn new(table: &RasterTable, session: &dyn Session, conditions: &[&Expr], operator: Operator) -> Result<Self> {
         let is_and = operator == Operator::And;
-        let layers = conditions.iter().map(|condition| small_layer(table, condition)).collect_vec();
+        let layers = conditions.iter().map(|condition| table.small_layer(condition)).collect_vec();
         let mut parts = Vec::new();
         for layer in layers.iter().flatten().unique() {
             let own = conditions
@@ -104,12 +104,5 @@ impl Predicate {
     pub fn necessary(&self) -> impl Iterator<Item = &Formula> {
         let parts = if let Self::All(parts) = self { &parts[..] } else { &[] };
         parts.iter().filter_map(|part| if let Self::Codes(_, condition) = part { Some(condition) } else { None })
-    }
-}
-
-fn small_layer(table: &RasterTable, condition: &Expr) -> Option<usize> {
-    match table.columns_of(condition)[..] {
-        [column @ PixelColumn::Layer(layer)] if table.is_small(column) => Some(layer),
-        _ => None,
     }
 }
